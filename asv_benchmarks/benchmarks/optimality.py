@@ -1,0 +1,111 @@
+"""A fitted model's KKT gap, recomputed in float64 from its public attributes by plain NumPy."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from scipy.spatial.distance import cdist
+
+Gram = Callable[[Any, Any], np.ndarray]
+
+
+def dense(X: Any) -> np.ndarray:
+    return X.toarray() if scipy.sparse.issparse(X) else np.asarray(X)
+
+
+def plain_kernel(kernel: str, gamma: float, degree: int = 3, coef0: float = 0.0) -> Gram:
+    """The named kernel. Distances are subtracted directly unless the rows are wide."""
+
+    def squared_distances(A: Any, B: Any) -> np.ndarray:
+        if A.shape[1] <= 400:
+            return cdist(dense(A), dense(B), "sqeuclidean")
+        a, b = (np.ravel(scipy.sparse.csr_matrix(M).power(2).sum(axis=1)) for M in (A, B))
+        return np.maximum(a[:, None] + b - 2 * dense(A @ B.T), 0)
+
+    return {
+        "linear": lambda A, B: dense(A @ B.T),
+        "poly": lambda A, B: (gamma * dense(A @ B.T) + coef0) ** degree,
+        "sigmoid": lambda A, B: np.tanh(gamma * dense(A @ B.T) + coef0),
+        "rbf": lambda A, B: np.exp(-gamma * squared_distances(A, B)),
+        "exponential": lambda A, B: np.exp(-gamma * np.sqrt(squared_distances(A, B))),
+        "laplacian": lambda A, B: np.exp(-gamma * cdist(dense(A), dense(B), "cityblock")),
+    }[kernel]
+
+
+def kernel_of(model: Any, X: Any) -> Gram:
+    gamma = model.gamma
+    if isinstance(gamma, str):
+        gamma = 1 / (X.shape[1] * (dense(X).var() if gamma == "scale" else 1) or 1)
+    return plain_kernel(model.kernel, gamma, model.degree, model.coef0)
+
+
+def binary_problems(model: Any, y: Any, count: int) -> Iterator[tuple[np.ndarray, ...]]:
+    """Yield the rows, targets or signs, and coefficients of each of the model's problems."""
+    dual = np.zeros((model.dual_coef_.shape[0], count))
+    dual[:, model.support_] = dense(model.dual_coef_)
+    if not hasattr(model, "classes_"):
+        yield np.arange(count), np.zeros(count) if y is None else np.asarray(y, float), dual[0]
+        return
+    members = [np.flatnonzero(np.asarray(y) == label) for label in model.classes_]
+    for a, b in itertools.combinations(range(len(members)), 2):
+        signs = np.repeat([1.0, -1.0], [len(members[a]), len(members[b])])
+        coef = np.concatenate([dual[b - 1, members[a]], dual[a, members[b]]])
+        yield (
+            np.concatenate([members[a], members[b]]),
+            signs * (-1 if len(members) == 2 else 1),
+            coef,
+        )
+
+
+def groups_of(
+    model: Any, y: np.ndarray, coef: np.ndarray, f: np.ndarray, w: np.ndarray
+) -> list[Any]:
+    """State each group as (coefficients, far ends of their boxes, gradients, required sum)."""
+    kind = type(model).__name__
+    if kind == "SVC":
+        return [(coef, y * np.where(w > 0, model.C, 0) * w, y - f, 0.0)]
+    if kind == "OneClassSVM":
+        return [(coef, w, -f / min(1, model.nu * w.sum()), model.nu * w.sum())]
+    if kind == "NuSVC":
+        half = np.abs(coef).sum() / 2
+        reach = y * w * half / (model.nu * w.sum() / 2)
+        return [(coef[y == s], reach[y == s], -f[y == s], s * half) for s in (1, -1)]
+    up, down, reach = np.maximum(coef, 0), np.minimum(coef, 0), np.where(w > 0, model.C, 0) * w
+    if kind == "NuSVR":  # a row whose two variables cancel in part shows only their difference
+        return [(up, reach, y - f, None), (down, -reach, y - f, -up.sum())]
+    gradient = np.concatenate([y - f - model.epsilon, y - f + model.epsilon])
+    return [(np.concatenate([up, down]), np.concatenate([reach, -reach]), gradient, 0.0)]
+
+
+def _group_gap(coef: np.ndarray, reach: np.ndarray, gradient: np.ndarray, total: Any) -> float:
+    lower, upper = np.minimum(reach, 0), np.maximum(reach, 0)
+    play = 1e-11 * np.abs(coef)  # rescaling leaves a coefficient this near its bound
+    is_feasible = np.all((lower - play <= coef) & (coef <= upper + play))
+    if not is_feasible or (
+        total is not None and abs(coef.sum() - total) > 1e-9 * np.abs(coef).sum()
+    ):
+        return np.inf
+    highest = gradient[coef < upper - play].max(initial=-np.inf)
+    return float(highest - gradient[coef > lower + play].min(initial=np.inf))
+
+
+def kkt_gap(
+    model: Any, X: Any, y: Any, sample_weight: Any = None, kernel: Gram | None = None
+) -> float:
+    """The largest gap of any pair, in the units of `tol`; infinite if the model is infeasible."""
+    kernel, count = kernel or kernel_of(model, X), X.shape[0]
+    weights = np.ones(count) if sample_weight is None else np.maximum(sample_weight, 0.0)
+    for label, weight in zip(getattr(model, "classes_", []), getattr(model, "class_weight_", [])):
+        weights = weights * np.where(np.asarray(y) == label, weight, 1.0)
+    worst = 0.0
+    for rows, targets, coef in binary_problems(model, y, count):
+        f, used = np.zeros(len(rows)), coef != 0
+        for start in range(0, len(rows) if used.any() else 0, 2000):
+            f[start : start + 2000] = (
+                kernel(X[rows[start : start + 2000]], X[rows[used]]) @ coef[used]
+            )
+        groups = groups_of(model, targets, coef, f, weights[rows])
+        worst = max(worst, *(_group_gap(*group) for group in groups))
+    return worst

@@ -1,0 +1,201 @@
+"""The workloads, defined once: real data where a folder holds it, and seeded stand-ins always."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+GENERATED = "generated-"
+
+
+class Split(NamedTuple):
+    X: Any
+    y: np.ndarray
+    X_test: Any
+    y_test: np.ndarray
+
+
+class Shape(NamedTuple):
+    """What a generated stand-in copies from the real data; `filled` is non-zeros a row."""
+
+    rows: int
+    features: int
+    classes: int  # 0 for regression
+    spread: float  # gamma times the squared distance between two typical rows
+    filled: int = 0
+
+
+class Workload(NamedTuple):
+    estimator: str
+    parameters: dict[str, Any]
+    files: tuple[str, ...]
+    shape: Shape
+    prepare: Callable[[Split], Split] = lambda split: split
+
+
+def _dense(split: Split) -> Split:
+    return split._replace(X=split.X.toarray(), X_test=split.X_test.toarray())
+
+
+def _to_unit_range(split: Split) -> Split:
+    X, y, X_test, y_test = _dense(split)
+    least, span = X.min(axis=0), np.ptp(X, axis=0)
+    return Split(2 * (X - least) / span - 1, y, 2 * (X_test - least) / span - 1, y_test)
+
+
+def _first_35000(split: Split) -> Split:
+    X, y = split.X.toarray(), split.y
+    return Split(X[:35000], y[:35000], X[35000:], y[35000:])
+
+
+def _housing(split: Split) -> Split:
+    X, y = split.X.toarray(), split.y / 1e5
+    X, test = (X - X.mean(axis=0)) / X.std(axis=0), np.arange(len(y)) % 5 == 0
+    return Split(X[~test], y[~test], X[test], y[test])
+
+
+def _pixels(split: Split) -> Split:
+    return split._replace(X=split.X / 255, X_test=split.X_test / 255)
+
+
+def _pair(name: str) -> tuple[str, str]:
+    return f"{name}.bz2", f"{name}.t.bz2"
+
+
+_IJCNN1 = ("ijcnn1.bz2",), Shape(35000, 22, 2, 4.0), _first_35000
+_REUTERS = "reuters-example1.train.dat.bz2", "reuters-example1.test.dat.bz2"
+_POLY = {"kernel": "poly", "degree": 3, "gamma": 0.5, "coef0": 1, "C": 10}
+
+WORKLOADS = {
+    "svmguide1": Workload(
+        "SVC", {"C": 2, "gamma": 2}, _pair("svmguide1"), Shape(3089, 4, 2, 2.0), _to_unit_range
+    ),
+    "ijcnn1": Workload("SVC", {"C": 32, "gamma": 2}, *_IJCNN1),
+    "a9a": Workload("SVC", {"C": 1, "gamma": 0.05}, _pair("a9a"), Shape(32561, 123, 2, 0.8, 14)),
+    "letter": Workload(
+        "SVC", {"C": 16, "gamma": 4}, _pair("letter.scale"), Shape(15000, 16, 26, 6.0), _dense
+    ),
+    "fashion": Workload(
+        "SVC",
+        {"C": 10, "gamma": 0.01},
+        ("fashion-mnist-10k.npz",),
+        Shape(10000, 784, 10, 1.4),
+        _pixels,
+    ),
+    "reuters": Workload("SVC", {"C": 10, "gamma": 1}, _REUTERS, Shape(2000, 9947, 2, 2.0, 45)),
+    "sector": Workload(
+        "SVC",
+        {"kernel": "linear", "C": 10},
+        ("sector.scale.bz2", "sector.t.scale.bz2"),
+        Shape(6412, 55197, 105, 2.0, 160),
+    ),
+    "covtype-poly": Workload("SVC", _POLY, _pair("covtype.5000"), Shape(4858, 54, 2, 2.0), _dense),
+    "cadata": Workload(
+        "SVR",
+        {"C": 10, "gamma": 0.5, "epsilon": 0.1},
+        ("cadata.bz2",),
+        Shape(16512, 8, 0, 6.0),
+        _housing,
+    ),
+    "ijcnn1-nu": Workload("NuSVC", {"nu": 0.1, "gamma": 2}, *_IJCNN1),
+    "w7a-oneclass": Workload(
+        "OneClassSVM", {"nu": 0.1, "gamma": 0.05}, _pair("w7a"), Shape(24692, 300, 2, 1.0, 12)
+    ),
+}
+
+
+def _dense_rows(random: np.random.RandomState, shape: Shape, count: int) -> tuple[Any, np.ndarray]:
+    """Noisy clusters in a few hidden dimensions, three to a class."""
+    hidden, clusters = min(shape.features, 12), 3 * max(shape.classes, 2)
+    centres = random.randn(clusters, hidden) * (2.0 if hidden < 12 else 1.1)
+    mixing = np.linalg.qr(random.randn(shape.features, hidden))[0].T
+    cluster = random.randint(clusters, size=count)
+    points = centres[cluster] + random.randn(count, hidden)
+    X = points @ mixing + random.randn(count, shape.features) / shape.features**0.5
+    if shape.classes:
+        return X - X.mean(axis=0), cluster % shape.classes * 1.0
+    return X - X.mean(axis=0), np.sin(points[:, 0]) + points[:, 1] / 4 + 0.3 * random.randn(count)
+
+
+def _sparse_rows(random: np.random.RandomState, shape: Shape, count: int) -> tuple[Any, np.ndarray]:
+    """Words by Zipf's law, a fifth of them drawn from a ranking of the row's own class."""
+    y = random.randint(shape.classes, size=count)
+    ranks = (shape.features ** random.rand(count, shape.filled)).astype(int) - 1
+    own = random.rand(count, shape.filled) < 0.2
+    words = np.where(own, (ranks + (y[:, None] + 1) * 37) % shape.features, ranks)
+    entries = np.ones(words.size), (np.repeat(np.arange(count), shape.filled), words.ravel())
+    X = scipy.sparse.csr_matrix(entries, shape=(count, shape.features))
+    X.data[:] = 1
+    return X, y * 1.0
+
+
+def generate(shape: Shape, gamma: float = 1.0, seed: int = 0) -> Split:
+    """Make training rows of this shape, and a quarter as many test rows."""
+    make = _sparse_rows if shape.filled else _dense_rows
+    X, y = make(np.random.RandomState(seed), shape, shape.rows + shape.rows // 4)
+    differences = X[:100] - X[100:200]
+    squares = differences.multiply(differences) if shape.filled else differences**2
+    X = X * (shape.spread / gamma / (squares.sum() / 100)) ** 0.5
+    return Split(X[: shape.rows], y[: shape.rows], X[shape.rows :], y[shape.rows :])
+
+
+def data_folder() -> Path | None:
+    """The folder that FASTSVM_DATA names."""
+    return Path(os.environ["FASTSVM_DATA"]) if os.environ.get("FASTSVM_DATA") else None
+
+
+def real_names(folder: Path | None) -> list[str]:
+    """The workloads whose files are in `folder`."""
+    return [
+        name
+        for name, workload in WORKLOADS.items()
+        if folder is not None and all((folder / file).exists() for file in workload.files)
+    ]
+
+
+def all_names() -> list[str]:
+    """Every stand-in, then the real workloads that FASTSVM_DATA holds."""
+    return [GENERATED + name for name in WORKLOADS] + real_names(data_folder())
+
+
+def describe(name: str) -> Workload:
+    return WORKLOADS[name.removeprefix(GENERATED)]
+
+
+@functools.lru_cache(maxsize=1)
+def load(name: str, folder: Path | None = None, most_rows: int | None = None) -> Split:
+    """Read or generate a workload's data; `most_rows` makes a stand-in smaller."""
+    workload = describe(name)
+    if name.startswith(GENERATED):
+        shape = workload.shape._replace(rows=min(workload.shape.rows, most_rows or 2**62))
+        return generate(shape, workload.parameters.get("gamma", 1.0))
+    paths = [str((folder or data_folder()) / file) for file in workload.files]
+    if paths[0].endswith(".npz"):
+        with np.load(paths[0]) as arrays:
+            return workload.prepare(Split(*(arrays[field] for field in Split._fields)))
+    from sklearn.datasets import load_svmlight_files
+
+    parts = load_svmlight_files(paths)
+    for X in parts[::2]:  # scikit-learn's SVMs take no other index type
+        X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    return workload.prepare(Split(*(parts * 2)[:4]))
+
+
+def build(name: str, library: Any, **overrides: Any) -> Any:
+    """Make a workload's estimator from a module with scikit-learn's class names."""
+    workload = describe(name)
+    return getattr(library, workload.estimator)(**{**workload.parameters, **overrides})
+
+
+def held_out_error(name: str, predicted: np.ndarray, y: np.ndarray) -> float:
+    """The share of wrong labels, the root mean square error, or the share of outliers."""
+    estimator = describe(name).estimator
+    if estimator == "OneClassSVM":
+        return float(np.mean(predicted < 0))
+    return float(
+        np.mean((predicted - y) ** 2) ** 0.5 if "SVR" in estimator else np.mean(predicted != y)
+    )

@@ -1,0 +1,20 @@
+"""Fast support vector machines in pure Python, compiled by Numba."""
+
+from fastsvm import kernels
+from fastsvm._errors import ConvergenceWarning, NotFittedError
+from fastsvm._estimators.classifiers import SVC, NuSVC
+from fastsvm._estimators.one_class import OneClassSVM
+from fastsvm._estimators.regressors import SVR, NuSVR
+from fastsvm._version import __version__
+
+__all__ = [
+    "SVC",
+    "SVR",
+    "ConvergenceWarning",
+    "NotFittedError",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
+    "__version__",
+    "kernels",
+]

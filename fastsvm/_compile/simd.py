@@ -1,0 +1,292 @@
+"""Explicit SIMD for compiled code, over LLVM's portable vectors.
+
+A vector is 64 bytes of float32 or float64, which LLVM splits into whatever registers the CPU has.
+Vectors support `+ - * / < >`. A scalar operand is broadcast and takes the
+vector's precision. Loads and stores honour `NUMBA_BOUNDSCHECK`.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+VECTOR_BYTES = 64
+_INT32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    """The Numba type of `count` lanes of `dtype`."""
+
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Vector({dtype}, {count})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, vector.count))
+
+
+def aligned_empty(count: int, dtype: Any) -> np.ndarray:
+    """Allocate `count` items so that no vector straddles two cache lines."""
+    padded = np.empty(count + VECTOR_BYTES // 4, dtype)
+    skip = -padded.ctypes.data % VECTOR_BYTES // padded.itemsize
+    return padded[skip : skip + count]
+
+
+def _vector_for(holder: Any) -> Vector:
+    """The vector type that goes with an array or another vector."""
+    if isinstance(holder, Vector):
+        return holder
+    return Vector(holder.dtype, 8 * VECTOR_BYTES // holder.dtype.bitwidth)
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
+    """Broadcast `value` of Numba type `kind`, unless it is a vector already."""
+    if isinstance(kind, Vector):
+        return value
+    empty = context.get_value_type(vector)(ir.Undefined)
+    lane = context.cast(builder, value, kind, vector.dtype)
+    single = builder.insert_element(empty, lane, _INT32(0))
+    return builder.shuffle_vector(single, empty, ir.VectorType(_INT32, vector.count)(None))
+
+
+def _llvm(builder: Any, name: str, *operands: Any) -> Any:
+    """Call one of LLVM's lane-wise intrinsics."""
+    vector = operands[0].type
+    suffix = f"v{vector.count}{vector.element.intrinsic_name}"
+    kind = ir.FunctionType(vector, [vector] * len(operands))
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
+    return builder.call(function, operands)
+
+
+def lanewise(emit: Callable[..., Any], *kinds: Any, mask: bool = False) -> Any:
+    """Type and generate an operation on operands of which at least one is a vector."""
+    vector = next((kind for kind in kinds if isinstance(kind, Vector)), None)
+    if vector is None:
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args)
+        return emit(builder, *(_spread(context, builder, *pair, vector) for pair in pairs))
+
+    return (Vector(types.boolean, vector.count) if mask else vector)(*kinds), generate
+
+
+def _define_operator(function: Any, emit: Callable[..., Any], mask: bool = False) -> None:
+    def typer(left: Any, right: Any) -> Any:
+        typed = lanewise(emit, left, right, mask=mask)
+        return typed and typed[0].return_type
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return lanewise(emit, *signature.args)[1](context, builder, signature, values)
+
+    type_callable(function)(lambda context: typer)
+    for operands in (Vector, Vector), (Vector, types.Number), (types.Number, Vector):
+        lower_builtin(function, *operands)(lower)
+
+
+_define_operator(operator.add, ir.IRBuilder.fadd)
+_define_operator(operator.sub, ir.IRBuilder.fsub)
+_define_operator(operator.mul, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, ir.IRBuilder.fdiv)
+_define_operator(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), mask=True)
+_define_operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), mask=True)
+
+
+def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """Emit a * b + c, fused where the CPU can."""
+    return _llvm(builder, "fmuladd", a, b, c)
+
+
+def emit_maximum(builder: Any, a: Any, b: Any) -> Any:
+    """Emit the larger operand, or `b` if either is NaN."""
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def emit_minimum(builder: Any, a: Any, b: Any) -> Any:
+    """Emit the smaller operand, or `b` if either is NaN."""
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+@intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c."""
+    return lanewise(emit_fma, a, b, c)
+
+
+@intrinsic
+def maximum(typing: Any, a: Any, b: Any) -> Any:
+    """The larger of each pair of lanes."""
+    return lanewise(emit_maximum, a, b)
+
+
+@intrinsic
+def minimum(typing: Any, a: Any, b: Any) -> Any:
+    """The smaller of each pair of lanes."""
+    return lanewise(emit_minimum, a, b)
+
+
+@intrinsic
+def absolute(typing: Any, a: Any) -> Any:
+    """The magnitude of each lane."""
+    return lanewise(lambda builder, value: _llvm(builder, "fabs", value), a)
+
+
+@intrinsic
+def sqrt(typing: Any, a: Any) -> Any:
+    """The square root of each lane."""
+    return lanewise(lambda builder, value: _llvm(builder, "sqrt", value), a)
+
+
+@intrinsic
+def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
+    """Lanes of `a` where `mask` holds, and of `b` elsewhere."""
+    vector = a if isinstance(a, Vector) else b
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        choices = (_spread(context, builder, *pair, vector) for pair in zip(values[1:], (a, b)))
+        return builder.select(values[0], *choices)
+
+    return vector(mask, a, b), generate
+
+
+@intrinsic
+def any_lane(typing: Any, mask: Any) -> Any:
+    """Whether a comparison holds in some lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.bitcast(values[0], ir.IntType(mask.count))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(mask), generate
+
+
+def _reduction(combine: Callable[..., Any]) -> Any:
+    """Make an intrinsic that folds a vector in halves, so always in the same order."""
+
+    @intrinsic
+    def reduce(typing: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            value = values[0]
+            while (half := value.type.count // 2) > 0:
+                picks = (ir.VectorType(_INT32, half)([*range(k, k + half)]) for k in (0, half))
+                value = combine(builder, *(builder.shuffle_vector(value, value, p) for p in picks))
+            return builder.extract_element(value, _INT32(0))
+
+        return vector.dtype(vector), generate
+
+    return reduce
+
+
+lane_sum = _reduction(ir.IRBuilder.fadd)
+lane_max = _reduction(emit_maximum)
+lane_min = _reduction(emit_minimum)
+
+
+@intrinsic
+def lanes(typing: Any, array: Any) -> Any:
+    """How many items of `array` make one vector."""
+    return types.int64(array), lambda *_: ir.IntType(64)(_vector_for(array).count)
+
+
+@intrinsic
+def splat(typing: Any, like: Any, value: Any) -> Any:
+    """`value` in every lane of a vector that goes with the array or vector `like`."""
+    vector = _vector_for(like)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _spread(context, builder, values[1], value, vector)
+
+    return vector(like, value), generate
+
+
+@intrinsic
+def lane_numbers(typing: Any, like: Any) -> Any:
+    """The vector 0, 1, 2, ... that goes with `like`."""
+    vector = _vector_for(like)
+    numbers = [float(lane) for lane in range(vector.count)]
+    return vector(like), lambda context, *_: context.get_value_type(vector)(numbers)
+
+
+def _pointer(context: Any, builder: Any, kinds: Any, values: Any, count: int) -> Any:
+    """Point at `count` items of a contiguous array; `values` starts with the array and an index."""
+    assert kinds[0].layout == "C"
+    array = context.make_array(kinds[0])(context, builder, values[0])
+    if isinstance(kinds[1], types.BaseTuple):
+        parts = list(zip(cgutils.unpack_tuple(builder, values[1]), kinds[1]))
+    else:
+        parts = [(values[1], kinds[1])]
+    index = [context.cast(builder, *part, types.intp) for part in parts]
+    shape = cgutils.unpack_tuple(builder, array.shape)
+    if context.enable_boundscheck:
+        last = builder.add(index[-1], index[-1].type(count - 1))
+        for position, size in [*zip(index, shape), (last, shape[-1])]:
+            cgutils.do_boundscheck(context, builder, position, size)
+    offset = index[0]
+    for position, size in zip(index[1:], shape[1:]):
+        offset = builder.add(builder.mul(offset, size), position)
+    return builder.gep(array.data, [offset])
+
+
+def _load(vector: Vector, *kinds: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = _pointer(context, builder, kinds, values, vector.count)
+        pointer = builder.bitcast(pointer, ir.PointerType(context.get_value_type(vector)))
+        return builder.load(pointer, align=1)
+
+    return vector(*kinds), generate
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    """The vector that starts at `array[index]`; the index may be a tuple."""
+    return _load(_vector_for(array), array, index)
+
+
+@intrinsic
+def load_like(typing: Any, array: Any, index: Any, like: Any) -> Any:
+    """As `load`, with as many lanes as the vector `like`."""
+    return _load(Vector(array.dtype, like.count), array, index, like)
+
+
+@intrinsic
+def item(typing: Any, array: Any, index: Any) -> Any:
+    """`array[index]` without the test for a negative index."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_pointer(context, builder, signature.args, values, 1))
+
+    return array.dtype(array, index), generate
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write a vector, or a scalar of the array's type, at `array[index]`."""
+    count = value.count if isinstance(value, Vector) else 1
+    assert count == 1 or value.dtype == array.dtype
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = _pointer(context, builder, signature.args, values, count)
+        builder.store(values[2], builder.bitcast(pointer, ir.PointerType(values[2].type)), align=1)
+
+    return types.none(array, index, value if count > 1 else array.dtype), generate
+
+
+@intrinsic
+def widen(typing: Any, vector: Any) -> Any:
+    """The same lanes in float64."""
+    wide = Vector(types.float64, vector.count)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.fpext(values[0], context.get_value_type(wide))
+
+    return wide(vector), generate

@@ -1,0 +1,1 @@
+"""Input data: checks at the boundary, and the two matrix layouts behind it."""

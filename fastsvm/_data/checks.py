@@ -1,0 +1,186 @@
+"""Turn whatever the caller passed as X into a `Matrix`, or say what is wrong with it and where."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from fastsvm._compile.jit import jit
+from fastsvm._compile.simd import item
+from fastsvm._data.matrix import Csr, Matrix
+
+
+def is_sparse(X: Any) -> bool:
+    """Whether `X` is one of SciPy's sparse types, which it cannot be unless SciPy is loaded."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(X)
+
+
+@jit
+def _has_non_finite(values: np.ndarray) -> bool:
+    found = False
+    for k in range(len(values)):
+        found |= not abs(item(values, k)) < np.inf
+    return found
+
+
+def all_finite(array: np.ndarray) -> bool:
+    """Whether a C-ordered float64 array has neither NaN nor infinity."""
+    values = array.ravel()
+    values.setflags(write=False)
+    return not _has_non_finite(values)
+
+
+def _non_finite_error(name: str, value: float, place: str) -> ValueError:
+    what = "NaN" if np.isnan(value) else "infinity"
+    return ValueError(f"Input {name} contains {what} at {place}. Remove or impute such values.")
+
+
+def as_numbers(values: Any, name: str) -> np.ndarray:
+    """Convert to C-ordered float64, copying only if need be."""
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {name}.")
+    try:
+        return np.require(values, np.float64, "CAE")
+    except ValueError as error:
+        raise ValueError(f"{name} must be numeric: {error}") from None
+    except TypeError as error:
+        if "NAType" in str(error):
+            raise ValueError(f"Input {name} contains NaN (a missing value).") from None
+        raise TypeError(f"{name} must be numeric: {error}") from None
+
+
+def finite_vector(values: np.ndarray, name: str) -> np.ndarray:
+    """Convert to float64, and refuse NaN and infinity."""
+    values = as_numbers(values, name)
+    if not all_finite(values):
+        row = int(np.argmin(np.isfinite(values)))
+        raise _non_finite_error(name, values[row], f"row {row}")
+    return values
+
+
+def _require_within(indices: np.ndarray, size: int, what: str) -> None:
+    if len(indices) and not 0 <= indices.min() <= indices.max() < size:
+        wrong = indices.min() if indices.min() < 0 else indices.max()
+        raise ValueError(f"Sparse X has {what} index {wrong}, out of range for {size} {what}s.")
+
+
+def _checked_csr(X: Any) -> Any:
+    """Convert to SciPy's CSR, once it is known that SciPy's own loops will stay in bounds."""
+    if X.format == "coo":
+        _require_within(X.row, X.shape[0], "row")
+        _require_within(X.col, X.shape[1], "column")
+        # SciPy would add repeated entries in their own type, which can overflow.
+        return type(X)((as_numbers(X.data, "X"), (X.row, X.col)), shape=X.shape).tocsr()
+    if X.format not in ("csr", "csc", "bsr"):
+        return X.tocsr()
+    shape = np.floor_divide(X.shape, getattr(X, "blocksize", 1))
+    lines, size = shape[::-1] if X.format == "csc" else shape
+    pointers = X.indptr
+    is_sound = (
+        len(pointers) == lines + 1 and pointers[0] == 0 and (pointers[1:] >= pointers[:-1]).all()
+    )
+    if not is_sound or pointers[-1] > min(len(X.indices), len(X.data)):
+        raise ValueError("Sparse X is malformed: its indptr does not match its shape and entries.")
+    _require_within(X.indices[: pointers[-1]], size, "row" if X.format == "csc" else "column")
+    return X.tocsr()
+
+
+def _canonical(X: Any, start: int, stop: int) -> Csr:
+    """Take rows of a SciPy CSR matrix, with sorted indices and repeated ones added up."""
+    entries = slice(X.indptr[start], X.indptr[stop])
+    indptr = (X.indptr[start : stop + 1] - X.indptr[start]).astype(np.int64)
+    indices = np.require(X.indices[entries], np.int64, "CAE")
+    rows = Csr(as_numbers(X.data[entries], "X"), indices, indptr, (stop - start, int(X.shape[1])))
+    in_order = np.ones(len(indices) + 1, bool)
+    np.greater(indices[1:], indices[:-1], out=in_order[1:-1])
+    in_order[indptr] = True
+    return (
+        rows
+        if in_order.all()
+        else Csr.from_entries(rows.entry_rows(), indices, rows.data, rows.shape)
+    )
+
+
+def _as_array(X: Any) -> np.ndarray:
+    if np.ma.isMaskedArray(X) and np.ma.is_masked(X):
+        raise ValueError("Input X has masked values. Remove or impute them.")
+    try:
+        return np.asarray(X)
+    except ValueError as error:
+        raise ValueError(f"X must be a table with rows of one length: {error}") from None
+
+
+class Rows:
+    """A caller's X, whose values are converted and checked a run of rows at a time."""
+
+    __slots__ = ("_X", "shape")
+
+    def __init__(self, X: Any) -> None:
+        if type(X) is not np.ndarray and not isinstance(X, Csr):
+            X = _as_array(X) if not is_sparse(X) else _checked_csr(X) if X.ndim == 2 else X
+        self._X, self.shape = X, X.shape
+        if len(self.shape) != 2:
+            raise ValueError(
+                f"Expected a 2D array for X, got one of shape {self.shape}. Reshape your data with "
+                "X.reshape(-1, 1) if it has one feature, or X.reshape(1, -1) if it is one sample."
+            )
+        if 0 in self.shape:
+            what = "feature(s)" if self.shape[0] else "sample(s)"
+            raise ValueError(
+                f"X has 0 {what} (shape={self.shape}) while a minimum of 1 is required."
+            )
+
+    def run(self, start: int, stop: int) -> Matrix:
+        """Return the rows from `start` up to `stop`, which may share memory with the caller's."""
+        X = self._X
+        if type(X) is np.ndarray:
+            X = X[start:stop]
+            if X.dtype != np.float64 or not (X.flags.c_contiguous and X.flags.aligned):
+                X = as_numbers(X, "X")
+            if all_finite(X):
+                return X
+            row, column = np.argwhere(~np.isfinite(X))[0]
+            raise _non_finite_error("X", X[row, column], f"row {start + row}, column {column}")
+        X = _canonical(X, start, min(stop, self.shape[0]))
+        if all_finite(X.data):
+            return X
+        k = np.argmin(np.isfinite(X.data))
+        raise _non_finite_error(
+            "X", X.data[k], f"row {start + X.entry_rows()[k]}, column {X.indices[k]}"
+        )
+
+
+class Objects:
+    """Samples that only a Python kernel understands, such as strings or graphs."""
+
+    def __init__(self, X: Any) -> None:
+        self._X = np.fromiter(X, object, len(X))
+        self.shape = self._X.shape
+        if len(X) == 0:
+            raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
+
+    def run(self, start: int, stop: int) -> np.ndarray:
+        """Return the samples from `start` up to `stop`."""
+        return self._X[start:stop]
+
+
+def rows_or_objects(X: Any) -> Rows | Objects:
+    """Open X for a Python kernel: as numbers if it is a table of them."""
+    if is_sparse(X) or isinstance(X, Csr):
+        return Rows(X)
+    try:
+        array = np.asarray(X)
+    except ValueError:
+        return Objects(X)
+    if array.ndim == 0 or (array.ndim == 2 and array.dtype.kind in "biufc"):
+        return Rows(array)
+    return Objects(X if isinstance(X, (list, tuple)) else array)
+
+
+def check_matrix(X: Any) -> Matrix:
+    """Check and convert all of X."""
+    rows = Rows(X)
+    return rows.run(0, rows.shape[0])

@@ -1,0 +1,58 @@
+"""The package's errors and warnings, which double as scikit-learn's when that is in use."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import warnings
+from typing import Any, TypeVar
+
+Raised = TypeVar("Raised", bound=Exception)
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver stopped short of `tol`. The message names the likely cause and the cure."""
+
+    __module__ = "fastsvm"
+
+
+class NotFittedError(ValueError, AttributeError):
+    """An estimator was used before `fit`."""
+
+    __module__ = "fastsvm"
+
+
+class DataConversionWarning(UserWarning):
+    """An input had to be reshaped."""
+
+
+class InvalidParameterError(ValueError, TypeError):
+    """A parameter has the wrong type or value."""
+
+
+@functools.cache
+def _joined(ours: type, theirs: type) -> type:
+    def reduce(self: Exception) -> Any:
+        return _rebuild, (ours, self.args)
+
+    namespace = {"__module__": ours.__module__, "__reduce__": reduce}
+    return type(ours.__name__, (ours, theirs), namespace)
+
+
+def _rebuild(kind: type[Exception], args: tuple[Any, ...]) -> Exception:
+    return compatible(kind)(*args)
+
+
+def compatible(kind: type[Raised]) -> type[Raised]:
+    """Return `kind`, made a subclass of scikit-learn's namesake if that has been imported."""
+    theirs = getattr(sys.modules.get("sklearn.exceptions"), kind.__name__, None)
+    return kind if theirs is None else _joined(kind, theirs)
+
+
+def warn(message: str, kind: type[Warning] = UserWarning) -> None:
+    """Warn, pointing at the first caller outside the package."""
+    package, frame, level = os.path.dirname(__file__) + os.sep, sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, compatible(kind), stacklevel=level)

@@ -1,0 +1,1 @@
+"""The public estimator classes."""

@@ -1,0 +1,173 @@
+"""What all estimators share: checks at the boundary, all-or-nothing fitting, plain state, scores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from fastsvm._data.checks import Objects, Rows
+from fastsvm._data.targets import check_targets, check_vector, check_weights
+from fastsvm._errors import NotFittedError, compatible
+from fastsvm._estimators.features import check_feature_names, feature_names
+from fastsvm._estimators.rules import RULES
+from fastsvm._estimators.sklearn_glue import Scored, SklearnGlue
+from fastsvm._parameters import Rule, defaults
+
+#: The version of the plain state that pickles and saved files hold.
+STATE_VERSION = 1
+
+
+class FitStats(NamedTuple):
+    """What a fit cost and how close it came, over all pairs of classes."""
+
+    iterations: int
+    kernel_evaluations: int
+    cache_hits: int
+    cache_misses: int
+    kkt_gap: float
+    converged: bool
+    seconds: float
+
+
+class available_if:
+    """Offer a method only while `reason(self)` gives no reason against it, so `hasattr` can tell."""
+
+    def __init__(self, reason: Callable[[Any], str | None]) -> None:
+        self._reason = reason
+
+    def __call__(self, method: Callable[..., Any]) -> Any:
+        self._method, self.__doc__ = method, method.__doc__
+        return self
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        if instance is not None and (reason := self._reason(instance)):
+            raise AttributeError(f"{self._method.__name__} is not available {reason}.")
+        return self._method.__get__(instance, owner)
+
+
+class Estimator(SklearnGlue):
+    """The base of every estimator."""
+
+    _rules: ClassVar[dict[str, Rule]] = RULES
+    n_features_in_: int
+    fit_stats_: FitStats
+    n_jobs: int | None
+    max_time: float | None
+    max_iter: int
+    tol: float
+    verbose: int
+
+    def _check_parameters(self) -> None:
+        for name, value in vars(self).items():
+            if name in self._rules:
+                self._rules[name].check(self, name, value)
+
+    def _require_fitted(self) -> None:
+        if "fit_stats_" not in self.__dict__:
+            raise compatible(NotFittedError)(
+                f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
+            )
+
+    def _open(self, X: Any) -> Rows | Objects:
+        return Rows(X)
+
+    def _describe_input(self, X: Any, shape: tuple[int, ...]) -> dict[str, Any]:
+        """Return the fitted attributes that describe the training features."""
+        attributes: dict[str, Any] = {"n_features_in_": shape[1]} if len(shape) == 2 else {}
+        names = feature_names(X)
+        return attributes if names is None else {**attributes, "feature_names_in_": names}
+
+    def _open_for_prediction(self, X: Any) -> Rows | Objects:
+        self._require_fitted()
+        fitted = self.__dict__
+        if type(X) is not np.ndarray or "feature_names_in_" in fitted:
+            check_feature_names(type(self).__name__, fitted.get("feature_names_in_"), X)
+        rows = self._open(X)
+        if "n_features_in_" in fitted and rows.shape[1:] != (self.n_features_in_,):
+            raise ValueError(self._wrong_width(rows.shape[1] if len(rows.shape) == 2 else 0))
+        return rows
+
+    def _wrong_width(self, width: int) -> str:
+        name = type(self).__name__
+        return f"X has {width} features, but {name} is expecting {self.n_features_in_} features as input."
+
+    def _commit(self, attributes: dict[str, Any]) -> None:
+        """Replace the previous fit in one step, so that an interruption never leaves a mixture."""
+        optional = "feature_names_in_", "n_features_in_"
+        self.__dict__ = {k: v for k, v in vars(self).items() if k not in optional} | attributes
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the state as plain values, free of the package's private classes."""
+        attributes = dict(vars(self))
+        names = [name for name in defaults(type(self)) if name in attributes]
+        parameters = {name: attributes.pop(name) for name in names}
+        if "fit_stats_" in attributes:
+            attributes["fit_stats_"] = self.fit_stats_._asdict()
+        return {"version": STATE_VERSION, "parameters": parameters, "attributes": attributes}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] > STATE_VERSION:
+            raise ValueError(
+                f"This model was stored in format {state['version']} by a newer fastsvm; this one "
+                f"reads up to format {STATE_VERSION}. Upgrade fastsvm."
+            )
+        vars(self).update({**defaults(type(self)), **state["parameters"], **state["attributes"]})
+        if "fit_stats_" in vars(self):
+            self.fit_stats_ = FitStats(**state["attributes"]["fit_stats_"])
+
+
+class Classifier(Scored):
+    """The score of a classifier."""
+
+    _estimator_type = "classifier"
+    classes_: np.ndarray
+    predict: Callable[[Any], np.ndarray]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), optional
+
+        Returns
+        -------
+        float
+        """
+        predicted = self.predict(X)
+        y = check_vector(y, len(predicted))
+        if isinstance(y[0], str) != isinstance(predicted[0], str):
+            raise ValueError(
+                f"y has labels like {y[0]!r}, but the classes are like {predicted[0]!r}."
+            )
+        return float(np.average(predicted == y, weights=check_weights(sample_weight, len(y))))
+
+
+class Regressor(Scored):
+    """The score of a regressor."""
+
+    _estimator_type = "regressor"
+    predict: Callable[[Any], np.ndarray]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the coefficient of determination, R squared.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), optional
+
+        Returns
+        -------
+        float
+        """
+        predicted = self.predict(X)
+        y, weights = check_targets(y, len(predicted)), check_weights(sample_weight, len(predicted))
+        residual = np.average((y - predicted) ** 2, weights=weights)
+        spread = np.average((y - np.average(y, weights=weights)) ** 2, weights=weights)
+        return float(1 - residual / spread) if spread else float(residual == 0)

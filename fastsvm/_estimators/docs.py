@@ -1,0 +1,64 @@
+"""The parts of the docstrings that estimators share."""
+
+from __future__ import annotations
+
+import inspect
+from typing import TypeVar
+
+Class = TypeVar("Class", bound=type)
+
+_PARTS = {
+    "kernel_parameters": """
+kernel : str, kernel object or callable, default="rbf"
+    "linear", "poly", "rbf", "sigmoid", "laplacian", "exponential", "precomputed", an object
+    from `fastsvm.kernels`, or a function ``k(A, B)`` that returns a Gram block.
+degree : int, default=3
+    Of "poly".
+gamma : {"scale", "auto"} or float, default="scale"
+    Of the named kernels. "scale" is 1 / (n_features * X.var()), and "auto" 1 / n_features.
+coef0 : float, default=0.0
+    Of "poly" and "sigmoid".
+tol : float, default=1e-3
+    The model's KKT gap is at most 1.1 times this, or `fit` gives a ConvergenceWarning.
+shrinking : bool, default=True
+    Whether to set aside variables that have settled at a bound.
+cache_size : float, default=200
+    Megabytes of kernel rows to keep, across all threads.
+max_iter : int, default=-1
+    Iterations allowed for each pair of classes. -1 still ends a hopeless fit, with a warning.
+warm_start : bool, default=False
+    Start from the previous fit, if the number of rows and the classes are the same.""",
+    "running_parameters": """
+verbose : bool, default=False
+    Show progress on stderr.
+n_jobs : int or None, default=-1
+    Threads; -1 is every core that the process may use, and None is 1. It changes no result.
+max_time : float, optional
+    Seconds of solving, after which the model so far is kept, with a warning.""",
+    "classifier_parameters": """
+probability : bool, default=False
+    Also fit `predict_proba`, by five-fold cross-validation. `predict` does not depend on it.
+class_weight : dict or "balanced", optional
+    Multiplies the weights of each class's rows.
+decision_function_shape : {"ovr", "ovo"}, default="ovr"
+    Whether `decision_function` has a column for each class or for each pair.
+break_ties : bool, default=False
+    Break tied votes by the decision values, instead of in favour of the first class.
+random_state : int or RandomState, optional
+    Seeds the folds for `probability`.""",
+    "kernel_attributes": """
+support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_ : arrays
+    The model, in scikit-learn's layout. `coef_` needs the linear kernel.
+n_iter_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
+    As in scikit-learn.
+fit_stats_ : named tuple
+    iterations, kernel_evaluations, cache_hits, cache_misses, kkt_gap, converged, seconds.""",
+}
+
+
+def public(cls: Class) -> Class:
+    """Complete a public class's docstring, and have pickles name it by its public path."""
+    parts = {name: text.strip() for name, text in _PARTS.items()}
+    cls.__doc__ = inspect.cleandoc(cls.__doc__ or "") % parts
+    cls.__module__ = "fastsvm"
+    return cls

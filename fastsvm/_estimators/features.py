@@ -1,0 +1,50 @@
+"""Check that prediction sees the features that fitting saw."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastsvm._errors import warn
+
+_MOST_NAMES_SHOWN = 5
+
+
+def feature_names(X: Any) -> np.ndarray | None:
+    """Return a data frame's column names, if they are strings."""
+    columns = getattr(X, "columns", None)
+    if columns is None:
+        return None
+    names = list(getattr(X, "column_names", columns))
+    strings = sum(isinstance(name, str) for name in names)
+    if 0 < strings < len(names):
+        raise TypeError(
+            "Feature names are only supported if all input features have string names, but only "
+            "some of X's are strings. Convert them with X.columns = X.columns.astype(str)."
+        )
+    return np.array(names, object) if strings else None
+
+
+def _listing(title: str, names: set[str]) -> str:
+    shown = sorted(names)[:_MOST_NAMES_SHOWN] + ["..."] * (len(names) > _MOST_NAMES_SHOWN)
+    return f"Feature names {title}:\n" + "".join(f"- {name}\n" for name in shown) if names else ""
+
+
+def check_feature_names(owner: str, fitted: np.ndarray | None, X: Any) -> None:
+    """Raise if X's names differ from the `fitted` ones, and warn if only one side has any.
+
+    The wording is what scikit-learn's checks, and users' warning filters, look for.
+    """
+    given = feature_names(X)
+    if fitted is None and given is not None:
+        warn(f"X has feature names, but {owner} was fitted without feature names")
+    elif fitted is not None and given is None:
+        warn(f"X does not have valid feature names, but {owner} was fitted with feature names")
+    elif fitted is not None and given is not None and not np.array_equal(fitted, given):
+        details = _listing("unseen at fit time", set(given) - set(fitted))
+        details += _listing("seen at fit time, yet now missing", set(fitted) - set(given))
+        details = details or "Feature names must be in the same order as they were in fit.\n"
+        raise ValueError(
+            f"The feature names should match those that were passed during fit.\n{details}"
+        )

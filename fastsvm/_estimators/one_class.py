@@ -1,0 +1,130 @@
+"""The one-class machine."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastsvm._estimators.docs import public
+from fastsvm._estimators.kernel_machine import KernelMachine
+from fastsvm._model.streaming import only_column
+from fastsvm._solver.formulations import OneClass
+
+_ROUNDING = 64 * float(np.finfo(np.float64).eps)
+
+
+@public
+class OneClassSVM(KernelMachine):
+    """Unsupervised detection of outliers and novelties.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        An upper bound on the share of training outliers, and a lower bound on that of support
+        vectors.
+    %(kernel_parameters)s
+    %(running_parameters)s
+
+    Attributes
+    ----------
+    offset_ : ndarray of shape (1,)
+        ``score_samples`` minus ``decision_function``.
+    %(kernel_attributes)s
+    """
+
+    _estimator_type = "outlier_detector"
+    _formulation = OneClass
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: int = False,
+        max_iter: int = -1,
+        n_jobs: int | None = -1,
+        warm_start: bool = False,
+        max_time: float | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> OneClassSVM:
+        """Find the region that holds most of the rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+
+        Returns
+        -------
+        self
+        """
+        return super().fit(X, None, sample_weight)
+
+    def _decisions(self, values: np.ndarray) -> np.ndarray:
+        """Let a value be zero where the sum and the offset differ only by rounding."""
+        values = only_column(values)
+        values[np.abs(values) <= _ROUNDING * abs(self._model.intercept[0])] = 0.0
+        return values
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return values that are negative for outliers.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        return self._apply(X, self._decisions)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Return `decision_function` before `offset_` is subtracted.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        return self._apply(X, lambda values: self._decisions(values) + self.offset_)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return 1 for inliers, which include rows on the boundary, and -1 for outliers.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        return self._apply(X, lambda values: np.where(self._decisions(values) >= 0, 1, -1))
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+        """Fit, and `predict` the same rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        return self.fit(X, y, sample_weight).predict(X)
+
+    @property
+    def offset_(self) -> np.ndarray:
+        """The threshold on `score_samples`."""
+        return -self.intercept_

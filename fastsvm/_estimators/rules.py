@@ -1,0 +1,58 @@
+"""What each parameter of the estimators may be."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fastsvm._parameters import (
+    BOOLEAN,
+    FINITE,
+    NON_NEGATIVE,
+    NONE,
+    POSITIVE,
+    Rule,
+    integer,
+    one_of,
+    real,
+)
+
+KERNEL_NAMES = "linear", "poly", "rbf", "sigmoid", "laplacian", "exponential", "precomputed"
+
+RULES: dict[str, Rule] = {
+    "C": real(lambda value: value > 0, "a number above 0"),
+    "break_ties": BOOLEAN,
+    "cache_size": real(lambda value: value > 0, "a number of megabytes above 0"),
+    "class_weight": Rule(lambda v: isinstance(v, Mapping), "a dict") | one_of("balanced") | NONE,
+    "coef0": FINITE,
+    "decision_function_shape": one_of("ovr", "ovo"),
+    "degree": integer(0),
+    "epsilon": NON_NEGATIVE,
+    "gamma": one_of("scale", "auto") | NON_NEGATIVE,
+    "kernel": one_of(*KERNEL_NAMES)
+    | Rule(lambda v: callable(v) and not isinstance(v, type), "a kernel object or a function"),
+    "max_iter": integer(-1),
+    "max_time": real(lambda value: value >= 0, "a number of seconds from 0 up") | NONE,
+    "n_jobs": Rule(lambda v: isinstance(v, (int, np.integer)) and v != 0, "an int other than 0")
+    | NONE,
+    "nu": real(lambda value: 0 < value <= 1, "a number above 0 and at most 1"),
+    "probability": BOOLEAN,
+    "random_state": integer(0)
+    | Rule(lambda value: isinstance(value, np.random.RandomState), "a RandomState")
+    | NONE,
+    "shrinking": BOOLEAN,
+    "tol": POSITIVE,
+    "verbose": BOOLEAN | integer(0),
+    "warm_start": BOOLEAN,
+}
+
+
+def random_source(random_state: Any) -> np.random.RandomState:
+    """Resolve `random_state`; None draws on NumPy's global generator, as in scikit-learn."""
+    if isinstance(random_state, np.random.RandomState):
+        return random_state
+    return np.random.RandomState(
+        np.random.randint(2**31 - 1) if random_state is None else random_state
+    )

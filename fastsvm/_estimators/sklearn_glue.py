@@ -1,0 +1,102 @@
+"""All that scikit-learn asks of an estimator. It is imported only inside the calls that it makes."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, TypeVar
+
+from fastsvm._parameters import Parameterised
+
+Self = TypeVar("Self", bound="SklearnGlue")
+
+_UNCHANGED = "$UNCHANGED$"  # the value of scikit-learn's own marker
+
+
+class SklearnGlue(Parameterised):
+    """Tags, cloning and metadata routing."""
+
+    _estimator_type: ClassVar[str]
+    #: What each method asks a meta-estimator to pass it as `sample_weight`.
+    _weight_requests: dict[str, Any] = {}
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "fit_stats_" in vars(self)
+
+    def __sklearn_clone__(self: Self) -> Self:
+        twin = super().__sklearn_clone__()
+        if self._weight_requests:
+            twin._weight_requests = dict(self._weight_requests)
+        return twin
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn import utils
+
+        kind, kernel = self._estimator_type, getattr(self, "kernel", None)
+        pairwise = isinstance(kernel, str) and kernel == "precomputed"
+        return utils.Tags(
+            estimator_type=kind,
+            target_tags=utils.TargetTags(required=kind != "outlier_detector"),
+            classifier_tags=utils.ClassifierTags() if kind == "classifier" else None,
+            regressor_tags=utils.RegressorTags() if kind == "regressor" else None,
+            input_tags=utils.InputTags(sparse=True, pairwise=pairwise),
+        )
+
+    def get_metadata_routing(self) -> Any:
+        """Return what this estimator asks of scikit-learn's metadata routing.
+
+        Returns
+        -------
+        sklearn.utils.metadata_routing.MetadataRequest
+        """
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=type(self).__name__)
+        for method in "fit", "partial_fit", "score":
+            if hasattr(self, method):
+                alias = self._weight_requests.get(method)
+                getattr(request, method).add_request(param="sample_weight", alias=alias)
+        if hasattr(self, "partial_fit"):
+            request.partial_fit.add_request(param="classes", alias=None)
+        return request
+
+    def _request_weights(self: Self, method: str, alias: Any) -> Self:
+        import sklearn
+
+        if not sklearn.get_config()["enable_metadata_routing"]:
+            raise RuntimeError(
+                "This method is only available when metadata routing is enabled. "
+                "Call sklearn.set_config(enable_metadata_routing=True)."
+            )
+        if alias != _UNCHANGED:
+            self.get_metadata_routing().fit.add_request(
+                param="sample_weight", alias=alias
+            )  # checks it
+            self._weight_requests = {**self._weight_requests, method: alias}
+        return self
+
+    def set_fit_request(self: Self, *, sample_weight: bool | str | None = _UNCHANGED) -> Self:
+        """Say whether meta-estimators should route weights to `fit`.
+
+        Parameters
+        ----------
+        sample_weight : bool, str or None
+            True to have them, False to go without, a string to have those passed under that name,
+            and None to make passing them an error.
+
+        Returns
+        -------
+        self
+        """
+        return self._request_weights("fit", sample_weight)
+
+
+class Scored(SklearnGlue):
+    """The glue of an estimator that has `score`."""
+
+    def set_score_request(self: Self, *, sample_weight: bool | str | None = _UNCHANGED) -> Self:
+        """Say whether meta-estimators should route weights to `score`, as `set_fit_request` does.
+
+        Returns
+        -------
+        self
+        """
+        return self._request_weights("score", sample_weight)

@@ -1,0 +1,1 @@
+"""Entries of the Gram matrix, computed on demand from dense, sparse or stored data."""

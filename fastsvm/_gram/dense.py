@@ -1,0 +1,112 @@
+"""Dot products and distances between dense rows and packed columns."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastsvm._compile.jit import inline, routine
+from fastsvm._compile.simd import absolute, fma, item, lanes, load, maximum, splat, store
+from fastsvm._gram.layout import DOT, SQUARED_BY_NORMS, SQUARED_DISTANCE, whole_strips
+
+
+@routine
+def pack_dense(box: Any, ids: np.ndarray) -> None:
+    """Copy rows into panels; the last row also pads the last strip."""
+    packing = box[0]
+    samples, panels = packing.samples, packing.panels
+    width, step = samples.width, lanes(panels)
+    for column in range(whole_strips(len(ids))):
+        row = item(ids, column if column < len(ids) else len(ids) - 1)
+        store(packing.ids, column, row)
+        if samples.norms.size:
+            store(packing.norms, (0, column), item(samples.norms, (0, row)))
+        lane = column & (step - 1)
+        first = (column - lane) * width + lane
+        for k in range(width):
+            store(panels, first + k * step, item(samples.values, row * width + k))
+
+
+@inline
+def _accumulate(measure: int, total: Any, x: float, z: Any) -> Any:
+    if measure == DOT:
+        return fma(z, x, total)
+    difference = z - x
+    if measure == SQUARED_DISTANCE:
+        return fma(difference, difference, total)
+    return total + absolute(difference)
+
+
+@inline
+def _four_queries(
+    measure: int, values: np.ndarray, rows: Any, panels: np.ndarray, panel: int, width: int
+) -> Any:
+    """Measure four rows against one panel, which is thus loaded once for all of them."""
+    a = b = c = d = splat(panels, 0.0)
+    for k in range(width):
+        z = load(panels, panel + k * lanes(panels))
+        a = _accumulate(measure, a, item(values, rows[0] + k), z)
+        b = _accumulate(measure, b, item(values, rows[1] + k), z)
+        c = _accumulate(measure, c, item(values, rows[2] + k), z)
+        d = _accumulate(measure, d, item(values, rows[3] + k), z)
+    return a, b, c, d
+
+
+@inline
+def _four_panels(
+    measure: int, values: np.ndarray, row: int, panels: np.ndarray, panel: int, width: int
+) -> Any:
+    """Measure one row against four panels, so that four sums are in flight."""
+    a = b = c = d = splat(panels, 0.0)
+    size = width * lanes(panels)
+    for k in range(width):
+        x, at = item(values, row + k), panel + k * lanes(panels)
+        a = _accumulate(measure, a, x, load(panels, at))
+        b = _accumulate(measure, b, x, load(panels, at + size))
+        c = _accumulate(measure, c, x, load(panels, at + 2 * size))
+        d = _accumulate(measure, d, x, load(panels, at + 3 * size))
+    return a, b, c, d
+
+
+@inline
+def store_four(out: np.ndarray, row: int, column: int, down: int, along: int, sums: Any) -> None:
+    """Write four vectors, each `down` rows and `along` columns from the one before."""
+    store(out, (row, column), sums[0])
+    store(out, (row + down, column + along), sums[1])
+    store(out, (row + 2 * down, column + 2 * along), sums[2])
+    store(out, (row + 3 * down, column + 3 * along), sums[3])
+
+
+@routine
+def measure_dense(
+    box: Any,
+    query_box: Any,
+    ids: np.ndarray,
+    start: int,
+    stop: int,
+    out: np.ndarray,
+    measure: int,
+    _: int,
+) -> None:
+    """Fill `out` as `layout.fill` does, with one of the measures."""
+    packing, queries = box[0], query_box[0]
+    panels, values, width, step = packing.panels, queries.values, queries.width, lanes(out)
+    summed = DOT if measure == SQUARED_BY_NORMS else measure
+    in_fours = len(ids) & ~3
+    for c in range(start, stop, step):
+        for q in range(0, in_fours, 4):
+            first, second = item(ids, q) * width, item(ids, q + 1) * width
+            rows = first, second, item(ids, q + 2) * width, item(ids, q + 3) * width
+            sums = _four_queries(summed, values, rows, panels, c * width, width)
+            store_four(out, q, c - start, 1, 0, sums)
+    for q in range(in_fours, len(ids)):
+        for c in range(start, stop, 4 * step):
+            sums = _four_panels(summed, values, item(ids, q) * width, panels, c * width, width)
+            store_four(out, q, c - start, 0, step, sums)
+    if measure == SQUARED_BY_NORMS:
+        for q in range(len(ids)):
+            norm = item(queries.norms, (0, item(ids, q)))
+            for c in range(start, stop, step):
+                both = load(packing.norms, (0, c)) + norm
+                store(out, (q, c - start), maximum(0.0, fma(load(out, (q, c - start)), -2.0, both)))

@@ -1,0 +1,108 @@
+"""Weighted sums of kernel values in float64: what a decision function is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastsvm._compile.jit import jit
+from fastsvm._compile.simd import fma, lane_sum, lanes, load, splat
+from fastsvm._compile.threads import run_tasks
+from fastsvm._gram.layout import Evaluator, fill, whole_strips
+from fastsvm._gram.source import Source
+
+_LANES = 8
+_TASK_NANOSECONDS = 2e6
+
+
+@jit
+def add_sums(
+    evaluator: Evaluator,
+    ids: np.ndarray,
+    weights: np.ndarray,
+    bounds: np.ndarray,
+    tile: np.ndarray,
+    height: int,
+    span: int,
+    out: np.ndarray,
+) -> None:
+    """Add sum(weights[w, c] k(ids[q], c)) over the columns c of segment s to out[q, s, w]."""
+    total = bounds[len(bounds) - 1]
+    for left in range(0, total, span):
+        right = left + span if left + span < total else total
+        for top in range(0, len(ids), height):
+            queries = ids[top : top + height]
+            fill(evaluator, queries, left, whole_strips(right), tile)
+            for s in range(len(bounds) - 1):
+                start = bounds[s] if bounds[s] > left else left
+                stop = bounds[s + 1] if bounds[s + 1] < right else right
+                for w in range(len(weights) if start < stop else 0):
+                    for q in range(len(queries)):
+                        sums = splat(tile, 0.0)
+                        for c in range(start, stop, lanes(tile)):
+                            sums = fma(load(tile, (q, c - left)), load(weights, (w, c)), sums)
+                        out[top + q, s, w] += lane_sum(sums)
+
+
+class Expansion:
+    """Samples of a float64 source in consecutive segments, with rows of weights over them.
+
+    Each kernel value is computed once for all the rows of weights, in a tile that stays in cache.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        ids: np.ndarray,
+        weights: np.ndarray,
+        segments: Sequence[int] | np.ndarray,
+    ) -> None:
+        # Segments are padded to whole vectors with weightless copies of the first sample.
+        sizes = np.asarray(segments, np.int64)
+        self._bounds = np.concatenate([[0], np.cumsum(-(-sizes // _LANES) * _LANES)])
+        places = np.arange(len(ids)) + np.repeat(self._bounds[1:] - sizes.cumsum(), sizes)
+        places -= np.repeat(-sizes % _LANES, sizes)
+        spaced_ids = np.full(self._bounds[-1], ids[0] if len(ids) else 0)
+        spaced_ids[places] = ids
+        self._weights = np.zeros((len(weights), len(spaced_ids)))
+        self._weights[:, places] = weights
+        self.source, self.columns = source, source.columns(spaced_ids)
+        self._spare_tiles: list[np.ndarray] = []
+        self.shape = len(sizes), len(weights)
+        row_cost = max(len(spaced_ids), 1) * (source.cost + 0.15 * len(weights))
+        height = source.tile_shape[0]
+        #: How many queries make a task: worth a thread, yet short enough for Ctrl-C.
+        self.task_rows = min(
+            -(-int(_TASK_NANOSECONDS / row_cost + 1) // height) * height, self.columns.most_rows
+        )
+
+    def _add(self, evaluator: Evaluator, ids: np.ndarray, out: np.ndarray) -> None:
+        """Add the sums for the queries `ids` to `out[query, segment, row of weights]`."""
+        try:
+            tile = self._spare_tiles.pop()
+        except IndexError:
+            tile = self.source.new_tile()
+        add_sums(evaluator, ids, self._weights, self._bounds, tile, *self.source.tile_shape, out)
+        self._spare_tiles.append(tile)
+
+    def at_rows(self, X: Any) -> np.ndarray:
+        """Return the sums at new rows."""
+        out = np.zeros((len(X), *self.shape))
+        evaluator, _alive = self.columns.against(X)
+        self._add(evaluator, np.arange(len(X)), out)
+        return out
+
+    def at_samples(self, ids: np.ndarray, threads: int) -> np.ndarray:
+        """Return the sums at the source's own samples `ids`."""
+        out = np.zeros((len(ids), *self.shape))
+
+        def work(start: int) -> None:
+            part = slice(start, start + self.task_rows)
+            self._add(*self.columns.serve(ids[part]), out[part])
+
+        if self._bounds[-1]:
+            threads = threads if self.source.is_compiled else 1
+            run_tasks(work, range(0, len(ids), self.task_rows), threads)
+        return out

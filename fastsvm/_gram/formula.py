@@ -1,0 +1,100 @@
+"""A kernel as data: a short program, and what can be said of it without running it on pairs."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastsvm._gram.layout import (
+    ADD,
+    CUSTOM,
+    DOT,
+    EXP,
+    MULTIPLY,
+    POWER,
+    SQRT,
+    SQUARED_BY_NORMS,
+    SQUARED_DISTANCE,
+    TANH,
+)
+
+
+class Step(NamedTuple):
+    """One instruction of the stack machine in `program`."""
+
+    operation: int
+    scale: float = 1.0
+    shift: float = 0.0
+    argument: int = 0
+
+
+Formula: TypeAlias = tuple[Step, ...]
+
+LINEAR: Formula = (Step(DOT),)
+
+
+def measures(formula: Formula) -> set[int]:
+    """Return what the formula measures between samples."""
+    return {step.operation for step in formula if step.operation <= CUSTOM}
+
+
+def stack_depth(formula: Formula) -> int:
+    """Return how many values the formula holds at once."""
+    depth = deepest = 0
+    for step in formula:
+        depth += (step.operation <= CUSTOM) - (step.operation >= ADD)
+        deepest = max(deepest, depth)
+    return deepest
+
+
+def is_radial(formula: Formula, first: int) -> bool:
+    """Whether the step at `first` starts a Gaussian: a squared distance, then its exponential."""
+    return formula[first].operation == SQUARED_DISTANCE and formula[first + 1].operation == EXP
+
+
+def on_diagonal(formula: Formula, squared_norms: np.ndarray, bound: bool = False) -> np.ndarray:
+    """Return k(x, x) for each x, or with `bound` a d(x) such that k(x, z)^2 <= d(x) d(z)."""
+    stack: list[Any] = []
+    with np.errstate(over="ignore", invalid="ignore"):
+        for operation, scale, shift, argument in formula:
+            if operation <= CUSTOM:
+                stack.append(squared_norms if operation == DOT else np.float64(0))
+            elif operation >= ADD:
+                top = stack.pop()
+                stack[-1] = stack[-1] + top if operation == ADD else stack[-1] * top
+            else:
+                value = scale * stack[-1] + (abs(shift) if bound else shift)
+                function = {EXP: np.exp, TANH: np.tanh, SQRT: np.sqrt}.get(operation)
+                stack[-1] = function(value) if function else value**argument
+    return np.full(squared_norms.shape, stack[0])
+
+
+def amplification(formula: Formula, radius: float, terms: float, by_norms: bool) -> float:
+    """Estimate how many roundings' worth of error an entry has, relative to its bound.
+
+    `radius` is the largest norm of a sample that was rounded to working precision or enters a
+    difference of norms (`by_norms`), and `terms` the length of a sum.
+    """
+    summation = 1 + math.sqrt(terms) / 4
+    stack: list[float] = []
+    for k, (operation, scale, _, argument) in enumerate(formula):
+        previous = formula[k - 1].operation
+        if operation <= CUSTOM:
+            stack.append(summation)
+        elif operation >= ADD:
+            top = stack.pop()
+            stack[-1] = stack[-1] + top if operation == MULTIPLY else max(stack[-1], top)
+        elif operation == POWER:
+            stack[-1] *= max(argument, 1)
+        elif operation == TANH:
+            stack[-1] *= max(1.0, scale * radius * radius)
+        elif operation == EXP and scale > 0:
+            stack[-1] *= 16  # the exponent's own size, for kernels that float32 can hold
+        elif operation == EXP:
+            squared = previous in (SQUARED_DISTANCE, SQUARED_BY_NORMS)
+            reach = radius * (math.sqrt(-scale) if squared else -scale)
+            cancels = by_norms or previous == SQUARED_BY_NORMS
+            stack[-1] = 2 + reach + (summation * min(reach * reach, 64) if cancels else 0)
+    return stack[0]

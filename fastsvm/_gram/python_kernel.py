@@ -1,0 +1,66 @@
+"""Kernels written in Python, which compute the rows that a solver step hands back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastsvm._data.checks import is_sparse
+from fastsvm._data.matrix import Csr
+from fastsvm._gram import layout
+from fastsvm._gram.layout import Evaluator
+from fastsvm._gram.source import Columns, MeasuredDiagonal
+
+_MOST_BLOCK_ENTRIES = 2**20
+
+
+class PythonSource(MeasuredDiagonal):
+    """A function k(A, B) that returns a Gram block. Samples can be any objects, such as strings."""
+
+    is_compiled = False
+    cost = 30.0
+    serves_single_rows = False
+
+    def __init__(self, function: Callable[[Any, Any], Any], X: Any) -> None:
+        self.function, self.X = function, X
+        self.samples = layout.dense_samples(np.empty((0, 0)))
+
+    def reserve(self, count: int, entries: int) -> Columns:
+        return _PythonColumns(self, count, entries)
+
+
+def _as_argument(X: Any) -> Any:
+    if isinstance(X, Csr):
+        return X.to_scipy()
+    return X.tolist() if X.ndim == 1 else X
+
+
+class _PythonColumns(Columns):
+    """Each block that the function returns is served as a small stored Gram matrix."""
+
+    source: PythonSource
+
+    def pack(self, ids: np.ndarray) -> None:
+        super().pack(np.arange(len(ids)))
+        self._count, self._argument = len(ids), _as_argument(self.source.X[ids])
+        self.most_rows = max(1, min(256, _MOST_BLOCK_ENTRIES // max(len(ids), 1)))
+
+    def serve(self, ids: np.ndarray) -> tuple[Evaluator, np.ndarray]:
+        if len(ids) == 0:
+            return self.evaluator, ids
+        evaluator, self._served = self.against(self.source.X[ids])
+        return evaluator, np.arange(len(ids))
+
+    def against(self, X: Any) -> tuple[Evaluator, object]:
+        block = self.source.function(_as_argument(X), self._argument)
+        block = np.ascontiguousarray(block.toarray() if is_sparse(block) else block, np.float64)
+        if block.shape != (len(X), self._count):
+            raise ValueError(
+                f"The kernel function returned shape {block.shape} for {len(X)} and {self._count} "
+                f"samples. It must return their Gram block, of shape {(len(X), self._count)}."
+            )
+        if not np.isfinite(block).all():
+            raise ValueError("The kernel function returned NaN or infinity.")
+        return super().against(block)

@@ -1,0 +1,357 @@
+"""A kernel bound to data at one precision: the source of every Gram entry."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastsvm._compile.indirect import Box
+from fastsvm._compile.simd import aligned_empty
+from fastsvm._data.matrix import Csr, Matrix, as_csr, as_dense
+from fastsvm._gram import layout
+from fastsvm._gram.dense import measure_dense, pack_dense
+from fastsvm._gram.entrywise import measure_custom, measure_stored, pack_ids
+from fastsvm._gram.formula import (
+    LINEAR,
+    Formula,
+    amplification,
+    is_radial,
+    measures,
+    on_diagonal,
+    stack_depth,
+)
+from fastsvm._gram.layout import Evaluator, Packing, Postings, Samples, padded, routine_address
+from fastsvm._gram.program import run_program
+from fastsvm._gram.sparse import Vocabulary, measure_sparse, pack_sparse
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+_NORMS_FROM_WIDTH = 32  # below this, subtracting directly costs no more
+_NORMS_UP_TO_EXPONENT = 16.0  # of gamma |x|^2, beyond which the norms cancel too many digits
+_BATCHES_FROM_WIDTH = 96  # beyond this, one row at a time is bound by loading the panels
+
+
+class Source:
+    """What the solver knows of a kernel and its data. Subclasses supply the routines."""
+
+    X: Any
+    formula: Formula = LINEAR
+    dtype = FLOAT64
+    samples: Samples
+    pack_routine: Any = pack_ids
+    measure_routine: Any = measure_stored
+    #: Whether compiled code can compute rows without handing them back to Python.
+    is_compiled = True
+    #: Rough nanoseconds for one entry.
+    cost = 0.5
+    #: Whether a row alone costs about as little as a row in a batch.
+    serves_single_rows = True
+    #: The queries and columns of a block that stays in the CPU's caches.
+    tile_shape = 4, 1024
+    #: Packed features for each column.
+    panel_width = 0
+
+    def encode(self, X: Any) -> Samples:
+        """Bring further rows into the form of `samples`."""
+        return layout.dense_samples(X)
+
+    def postings(self, entries: int) -> Postings:
+        """Allocate an inverted index."""
+        return layout.no_postings(self.dtype)
+
+    def index_entries(self, ids: np.ndarray) -> int:
+        """Count the entries that the inverted index of the samples `ids` has."""
+        return 0
+
+    def columns(self, ids: np.ndarray) -> Columns:
+        """Pack the samples `ids` as columns."""
+        columns = self.reserve(len(ids), self.index_entries(ids))
+        columns.pack(ids)
+        return columns
+
+    def reserve(self, count: int, entries: int) -> Columns:
+        """Allocate room for any `count` columns with up to `entries` index entries."""
+        return Columns(self, count, entries)
+
+    def new_tile(self) -> np.ndarray:
+        """Allocate scratch for one block of `tile_shape`, and the kernel's stack."""
+        height, span = self.tile_shape
+        span += 16  # rows a power of two apart would compete for the same cache sets
+        return aligned_empty(height * self.depth * span, self.dtype).reshape(-1, span)
+
+    @cached_property
+    def depth(self) -> int:
+        """How many rows of scratch the computation of one row needs."""
+        return stack_depth(self.formula)
+
+    @cached_property
+    def box(self) -> Box:
+        """`samples`, ready to be queries."""
+        return Box(self.samples)
+
+    @cached_property
+    def program(self) -> np.ndarray:
+        """The formula with the addresses of its routines."""
+        rows = []
+        for step in self.formula:
+            routine = measure_custom if step.operation == layout.CUSTOM else self.measure_routine
+            rows.append((*step, routine_address(routine, "measure", self.dtype)))
+        return np.array(rows, layout.STEP)
+
+    @cached_property
+    def squared_norms(self) -> np.ndarray:
+        """|x|^2 for each sample, as the routines see it."""
+        raise NotImplementedError
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        """k(x, x) for each sample."""
+        return on_diagonal(self.formula, self.squared_norms)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """An s for each sample with |k(x, z)| <= s(x) s(z)."""
+        return np.sqrt(on_diagonal(self.formula, self.squared_norms, bound=True))
+
+    @cached_property
+    def rounding(self) -> float:
+        """The likely largest error in k(x, z), over s(x)."""
+        return float(np.finfo(self.dtype).eps / 2 * self._amplification() * self.sizes.max())
+
+    def _amplification(self) -> float:
+        return 1.0
+
+    @property
+    def exact(self) -> Source:
+        """The same kernel and data in float64."""
+        return self if self.dtype == FLOAT64 else self._in_float64
+
+    @cached_property
+    def _in_float64(self) -> Source:
+        return bind(self.formula, self.X, FLOAT64)
+
+
+class Columns:
+    """Samples of a source, packed to be the columns of blocks."""
+
+    #: How many rows `serve` may be asked for at once.
+    most_rows = 2**62
+
+    def __init__(self, source: Source, count: int, entries: int) -> None:
+        room, dtype = padded(count), source.dtype
+        panels = aligned_empty(room * source.panel_width, dtype)
+        ids, norms = np.empty(room, np.int64), np.empty((2, room), dtype)
+        packing = Packing(
+            source.program, source.samples, ids, panels, norms, source.postings(entries)
+        )
+        self.source, self._box = source, Box(packing)
+        self._routines = (
+            routine_address(source.pack_routine, "pack", dtype),
+            routine_address(run_program, "fill", dtype),
+        )
+        self.evaluator = Evaluator(*self._routines, self._box.address, source.box.address)
+
+    def pack(self, ids: np.ndarray) -> None:
+        """Make the samples `ids` the columns."""
+        layout.pack(self.evaluator, ids)
+
+    def serve(self, ids: np.ndarray) -> tuple[Evaluator, np.ndarray]:
+        """Make ready the rows that a solver step needs; return how to `fill` them, and as which ids."""
+        return self.evaluator, ids
+
+    def against(self, X: Any) -> tuple[Evaluator, object]:
+        """Return an evaluator whose queries are the rows of `X`, and what keeps it valid."""
+        queries = Box(self.source.encode(X))
+        return Evaluator(*self._routines, self._box.address, queries.address), queries
+
+
+class DenseSource(Source):
+    """Dense rows. In float64 they are used as they are, and distances subtract directly."""
+
+    pack_routine = staticmethod(pack_dense)
+    measure_routine = staticmethod(measure_dense)
+
+    def __init__(self, formula: Formula, X: np.ndarray, dtype: np.dtype) -> None:
+        self.X, self.formula, self.dtype, self.panel_width = X, formula, dtype, X.shape[1]
+        custom = layout.CUSTOM in measures(formula)
+        self.cost = (0.3 + X.shape[1] / 36) * dtype.itemsize / 4 * (12 if custom else 1)
+        self.serves_single_rows = X.shape[1] < _BATCHES_FROM_WIDTH
+        self.tile_shape = (8, 512) if X.shape[1] < _NORMS_FROM_WIDTH else (48, 256)
+        self._working = X if dtype == FLOAT64 else self._rounded(X)
+        norms = None
+        if dtype == FLOAT32 and X.shape[1] >= _NORMS_FROM_WIDTH:
+            norms = self.squared_norms.astype(dtype).reshape(1, -1)
+            self._plain_formula, self.formula = formula, self._by_norms(formula)
+        self.samples = layout.dense_samples(self._working, norms)
+
+    def _rounded(self, X: np.ndarray) -> np.ndarray:
+        """Round to float32, about the data's middle if the kernel only sees distances."""
+        rounded = np.empty(X.shape, FLOAT32)
+        with np.errstate(over="ignore", invalid="ignore"):
+            spaced = X[:: len(X) // 256 + 1]
+            origin = 0.0 if layout.DOT in measures(self.formula) else spaced.mean(axis=0)
+            return np.subtract(X, origin, out=rounded, casting="same_kind")
+
+    def _by_norms(self, formula: Formula) -> Formula:
+        """Turn squared distances into dot products where that loses few digits."""
+        largest = float(self.squared_norms.max())
+        return tuple(
+            step._replace(operation=layout.SQUARED_BY_NORMS)
+            if is_radial(formula, k) and -formula[k + 1].scale * largest <= _NORMS_UP_TO_EXPONENT
+            else step
+            for k, step in enumerate(formula)
+        )
+
+    def encode(self, X: Matrix) -> Samples:
+        assert self.dtype == FLOAT64
+        return layout.dense_samples(as_dense(X))
+
+    @cached_property
+    def squared_norms(self) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.einsum("ij,ij->i", self._working, self._working).astype(FLOAT64)
+
+    def _amplification(self) -> float:
+        exact_distances = self.dtype == FLOAT64 and layout.DOT not in measures(self.formula)
+        radius = 0.0 if exact_distances else math.sqrt(self.squared_norms.max())
+        return amplification(self.formula, radius, self.panel_width, by_norms=False)
+
+    @cached_property
+    def _in_float64(self) -> Source:
+        return DenseSource(getattr(self, "_plain_formula", self.formula), self.X, FLOAT64)
+
+
+class MeasuredDiagonal(Source):
+    """For kernels known only by their values: the diagonal is evaluated, a strip at a time."""
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        diagonal = np.empty(len(self.X))
+        columns = self.reserve(layout.STRIP, 0)
+        block = np.empty((layout.STRIP * self.depth, layout.STRIP))
+        for start in range(0, len(diagonal), layout.STRIP):
+            ids = np.arange(start, min(start + layout.STRIP, len(diagonal)))
+            columns.pack(ids)
+            layout.fill(*columns.serve(ids), 0, layout.STRIP, block)
+            square = block[: len(ids), : len(ids)]
+            require_symmetric(square, "The kernel function")
+            diagonal[ids] = square.diagonal()
+        return diagonal
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.sqrt(np.abs(self.diagonal))
+
+    def _amplification(self) -> float:
+        return 2.0
+
+
+class CustomSource(MeasuredDiagonal, DenseSource):
+    """Dense rows under a kernel that includes a user's compiled function."""
+
+
+class SparseSource(Source):
+    """Sparse rows of any width."""
+
+    pack_routine = staticmethod(pack_sparse)
+    measure_routine = staticmethod(measure_sparse)
+
+    def __init__(
+        self, formula: Formula, X: Csr, dtype: np.dtype, vocabulary: Vocabulary | None = None
+    ) -> None:
+        self.X, self.formula, self.dtype = X, formula, dtype
+        self._vocabulary = vocabulary or Vocabulary(X)
+        self.samples, self.panel_width = self.encode(X), self._vocabulary.width
+        bounds = self.samples.bounds
+        self._rare_counts = bounds[2::2] - bounds[1::2]
+        rare = self._rare_counts.sum() / max(len(X), 1)
+        frequent = len(X.data) / max(len(X), 1) - rare
+        self.cost = (0.4 + frequent / 20) * dtype.itemsize / 4 + self._vocabulary.overlap
+        self.tile_shape = (32, 512) if rare < 2 else (16, 4096)
+
+    def encode(self, X: Matrix) -> Samples:
+        return self._vocabulary.encode(as_csr(X), self.dtype)
+
+    def postings(self, entries: int) -> Postings:
+        starts = np.empty(self._vocabulary.size + 1, np.int64)
+        return Postings(starts, np.empty(entries, np.int32), np.empty(entries, self.dtype))
+
+    def index_entries(self, ids: np.ndarray) -> int:
+        return int(self._rare_counts[ids].sum())
+
+    @cached_property
+    def squared_norms(self) -> np.ndarray:
+        return self.samples.norms[layout.SQUARED_DISTANCE].astype(FLOAT64)
+
+    def _amplification(self) -> float:
+        radius = math.sqrt(self.squared_norms.max())
+        if self.dtype == FLOAT64 and layout.DOT not in measures(self.formula):
+            # Unrounded samples lose digits only to the norms, and `sparse` limits that loss.
+            return min(amplification(self.formula, radius, 1, by_norms=True), 64.0)
+        return amplification(self.formula, radius, len(self.X.data) / len(self.X), by_norms=True)
+
+    @cached_property
+    def _in_float64(self) -> Source:
+        return SparseSource(self.formula, self.X, FLOAT64, self._vocabulary)
+
+
+class StoredSource(Source):
+    """A Gram matrix in memory: the user's own, or a copy of what `original` computes."""
+
+    def __init__(self, gram: np.ndarray, original: Source | None = None) -> None:
+        self.X, self.dtype, self.samples = gram, gram.dtype, layout.dense_samples(gram)
+        if original is not None:
+            self.diagonal, self.sizes = original.diagonal, original.sizes
+            self.rounding, self._original = original.rounding, original
+
+    def encode(self, X: Matrix) -> Samples:
+        return layout.dense_samples(as_dense(X))
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        return self.X.diagonal().copy()
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.full(len(self.X), math.sqrt(max(self.X.max(), -self.X.min())))
+
+    @cached_property
+    def _in_float64(self) -> Source:
+        return self._original.exact
+
+
+def require_symmetric(gram: np.ndarray, what: str) -> None:
+    """Raise unless a square matrix is finite and symmetric up to float32's rounding."""
+    largest = max(gram.max(), -gram.min())
+    if not np.isfinite(largest):
+        raise ValueError(f"{what} gives NaN or infinity (an overflow?). Scale the features.")
+    for start in range(0, len(gram), 256):
+        skew = np.abs(gram[start : start + 256, start:] - gram[start:, start : start + 256].T)
+        if skew.max() > 1e-5 * largest:
+            i, j = (start + int(k) for k in np.unravel_index(skew.argmax(), skew.shape))
+            raise ValueError(
+                f"{what} is not symmetric: K[{i}, {j}] is {gram[i, j]:.6g}, but K[{j}, {i}] is "
+                f"{gram[j, i]:.6g}. A kernel must be; consider (K + K.T) / 2."
+            )
+
+
+_DENSE_FROM_SHARE = 0.3
+_MOST_CUSTOM_VALUES = 2**27
+
+
+def bind(formula: Formula, X: Matrix, dtype: np.dtype) -> Source:
+    """Choose the source that computes `formula` on `X` fastest, whichever layout it came in."""
+    size = X.shape[0] * X.shape[1]
+    if layout.CUSTOM in measures(formula):
+        if isinstance(X, Csr) and size > max(_MOST_CUSTOM_VALUES, 4 * len(X.data)):
+            raise ValueError(
+                f"A Compiled kernel takes dense rows, and sparse X of shape {X.shape} is too large "
+                "to make dense. Use a built-in kernel, or a Python callable on sparse blocks."
+            )
+        return CustomSource(formula, as_dense(X), FLOAT64)
+    if isinstance(X, Csr) and len(X.data) < _DENSE_FROM_SHARE * size:
+        return SparseSource(formula, X, dtype)
+    return DenseSource(formula, as_dense(X), dtype)

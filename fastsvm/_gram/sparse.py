@@ -1,0 +1,240 @@
+"""Dot products and distances between sparse rows and packed columns.
+
+Features are renumbered. The `width` *frequent* ones come first and are packed in dense panels, where
+a query's non-zeros meet whole vectors of columns. The *rare* ones go in an inverted index. Row r has
+its frequent entries from bounds[2r] and its rare ones from bounds[2r + 1] to bounds[2r + 2].
+
+Either way, only features that the query has are visited, using
+|x - z|^2 = |x|^2 + |z|^2 - 2 x.z   and   |x - z|_1 = |x|_1 + |z|_1 - sum(|x| + |z| - |x - z|).
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastsvm._compile.jit import inline, jit, routine
+from fastsvm._compile.simd import absolute, any_lane, fma, item, lanes, load, splat, store
+from fastsvm._data.matrix import Csr, read_only
+from fastsvm._gram.dense import store_four
+from fastsvm._gram.layout import (
+    DOT,
+    MANHATTAN_DISTANCE,
+    SQUARED_DISTANCE,
+    Postings,
+    Samples,
+    padded,
+    whole_strips,
+)
+
+#: A distance below this share of the two norms has lost digits, and is summed directly instead.
+CANCELLATION = 2.0**-8
+_FREQUENT_SHARE = 1 / 24
+_MOST_PANEL_VALUES_PER_ENTRY = 6
+
+
+class Vocabulary:
+    """The renumbering of one matrix's features. All that it lacks share the last code."""
+
+    def __init__(self, X: Csr) -> None:
+        # A table over all features is faster, but only affordable beside enough non-zeros.
+        self._present = np.unique(X.indices) if X.shape[1] > 4 * len(X.data) + 2**17 else None
+        size = X.shape[1] if self._present is None else len(self._present) + 1
+        counts = np.bincount(self._table_rows(X), minlength=size)
+        frequent = np.flatnonzero(counts > _FREQUENT_SHARE * len(X))
+        room = max(_MOST_PANEL_VALUES_PER_ENTRY * len(X.data), 2**22) // padded(len(X) + 1)
+        frequent = np.sort(frequent[np.argsort(-counts[frequent], kind="stable")[:room]])
+        counts[frequent] = 0
+        rare = np.flatnonzero(counts)
+        self.width, self.size = len(frequent), len(frequent) + len(rare) + 1
+        self._codes = np.full(size, self.size - 1, np.int32)
+        self._codes[np.concatenate([frequent, rare])] = np.arange(self.size - 1)
+        #: The mean number of rare features that two rows share.
+        self.overlap = float(np.square(counts[rare] / max(len(X), 1)).sum())
+
+    def _table_rows(self, X: Csr) -> np.ndarray:
+        if self._present is None:
+            return X.indices
+        found = np.searchsorted(self._present, X.indices)
+        return np.where(np.append(self._present, -1)[found] == X.indices, found, len(self._present))
+
+    def encode(self, X: Csr, dtype: np.dtype) -> Samples:
+        """Return the rows of `X` renumbered, at working precision."""
+        values, codes = np.empty(len(X.data), dtype), np.empty(len(X.data), np.int32)
+        bounds, norms = np.zeros(2 * len(X) + 1, np.int64), np.empty((2, len(X)), dtype)
+        rows = read_only(X.data), read_only(self._table_rows(X)), read_only(X.indptr)
+        _encode(*rows, self._codes, Samples(values, self.width, norms, codes, bounds))
+        return Samples(read_only(values), self.width, norms, read_only(codes), read_only(bounds))
+
+
+@jit
+def _encode(
+    data: np.ndarray, features: np.ndarray, indptr: np.ndarray, table: np.ndarray, out: Samples
+) -> None:
+    for row in range(len(indptr) - 1):
+        frequent = rare = indptr[row]
+        for k in range(indptr[row], indptr[row + 1]):
+            rare += item(table, item(features, k)) < out.width
+        out.bounds[2 * row + 1], out.bounds[2 * row + 2] = rare, indptr[row + 1]
+        squares = magnitudes = 0.0
+        for k in range(indptr[row], indptr[row + 1]):
+            code, value = item(table, item(features, k)), item(data, k)
+            at = frequent if code < out.width else rare
+            frequent += code < out.width
+            rare += code >= out.width
+            store(out.codes, at, code)
+            store(out.values, at, value)
+            squares += value * value
+            magnitudes += abs(value)
+        out.norms[SQUARED_DISTANCE, row], out.norms[MANHATTAN_DISTANCE, row] = squares, magnitudes
+
+
+@inline
+def _index_rare_features(samples: Samples, ids: np.ndarray, postings: Postings) -> None:
+    """Sort the rare entries by feature, by counting. Each list ends up in column order."""
+    starts, bounds = postings.starts, samples.bounds
+    for code in range(len(starts)):
+        store(starts, code, 0)
+    for row in ids:
+        for k in range(item(bounds, 2 * row + 1), item(bounds, 2 * row + 2)):
+            code = item(samples.codes, k)
+            store(starts, code, item(starts, code) + 1)
+    for code in range(1, len(starts)):
+        store(starts, code, item(starts, code) + item(starts, code - 1))
+    for column in range(len(ids) - 1, -1, -1):
+        row = item(ids, column)
+        for k in range(item(bounds, 2 * row + 1), item(bounds, 2 * row + 2)):
+            code = item(samples.codes, k)
+            at = item(starts, code) - 1
+            store(starts, code, at)
+            store(postings.positions, at, column)
+            store(postings.values, at, item(samples.values, k))
+
+
+@routine
+def pack_sparse(box: Any, ids: np.ndarray) -> None:
+    """Build the panels and the inverted index of the rows `ids`."""
+    packing = box[0]
+    samples, panels, step = packing.samples, packing.panels, lanes(packing.panels)
+    for k in range(0, whole_strips(len(ids)) * samples.width, step):
+        store(panels, k, splat(panels, 0.0))
+    for column in range(whole_strips(len(ids))):
+        row = item(ids, column if column < len(ids) else len(ids) - 1)
+        store(packing.ids, column, row)
+        for measure in range(2):
+            store(packing.norms, (measure, column), item(samples.norms, (measure, row)))
+        lane = column & (step - 1)
+        first = (column - lane) * samples.width + lane
+        for k in range(item(samples.bounds, 2 * row), item(samples.bounds, 2 * row + 1)):
+            store(panels, first + item(samples.codes, k) * step, item(samples.values, k))
+    _index_rare_features(samples, ids, packing.postings)
+
+
+@inline
+def _accumulate(manhattan: bool, total: Any, x: float, z: Any) -> Any:
+    if manhattan:
+        return total + (absolute(z) + abs(x) - absolute(z - x))
+    return fma(z, x, total)
+
+
+@inline
+def _frequent_part(manhattan: bool, queries: Samples, row: int, panels: Any, panel: int) -> Any:
+    """Sum over a query's frequent features against four panels."""
+    a = b = c = d = splat(panels, 0.0)
+    size = queries.width * lanes(panels)
+    for k in range(item(queries.bounds, 2 * row), item(queries.bounds, 2 * row + 1)):
+        x, at = item(queries.values, k), panel + item(queries.codes, k) * lanes(panels)
+        a = _accumulate(manhattan, a, x, load(panels, at))
+        b = _accumulate(manhattan, b, x, load(panels, at + size))
+        c = _accumulate(manhattan, c, x, load(panels, at + 2 * size))
+        d = _accumulate(manhattan, d, x, load(panels, at + 3 * size))
+    return a, b, c, d
+
+
+@inline
+def _first_from(positions: np.ndarray, low: int, high: int, column: int) -> int:
+    """Find where a sorted list reaches `column`."""
+    while low < high and item(positions, low) < column:
+        middle = (low + high) >> 1
+        if item(positions, middle) < column:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@inline
+def _add_rare_part(
+    manhattan: bool, queries: Samples, row: int, postings: Postings, start: int, out: np.ndarray
+) -> None:
+    """Add a query's rare features to `out`, which holds the columns from `start` on."""
+    for k in range(item(queries.bounds, 2 * row + 1), item(queries.bounds, 2 * row + 2)):
+        code, x = item(queries.codes, k), item(queries.values, k)
+        end = item(postings.starts, code + 1)
+        for at in range(
+            _first_from(postings.positions, item(postings.starts, code), end, start), end
+        ):
+            c, z = item(postings.positions, at) - start, item(postings.values, at)
+            if c >= len(out):
+                break
+            store(out, c, item(out, c) + (abs(z) + abs(x) - abs(z - x) if manhattan else x * z))
+
+
+@inline
+def _direct_distance(manhattan: bool, a: Samples, row_a: int, b: Samples, row_b: int) -> float:
+    """Merge two rows, subtracting feature by feature."""
+    i, end_a = item(a.bounds, 2 * row_a), item(a.bounds, 2 * row_a + 2)
+    j, end_b = item(b.bounds, 2 * row_b), item(b.bounds, 2 * row_b + 2)
+    total = 0.0
+    while i < end_a or j < end_b:
+        code_a = item(a.codes, i) if i < end_a else 2**31
+        code_b = item(b.codes, j) if j < end_b else 2**31
+        difference = item(a.values, i) if code_a <= code_b else 0.0
+        difference -= item(b.values, j) if code_b <= code_a else 0.0
+        total += abs(difference) if manhattan else difference * difference
+        i += code_a <= code_b
+        j += code_b <= code_a
+    return total
+
+
+@inline
+def _to_distances(
+    measure: int, queries: Samples, row: int, packing: Any, start: int, out: np.ndarray
+) -> None:
+    manhattan = measure == MANHATTAN_DISTANCE
+    norm, factor = item(queries.norms, (measure, row)), splat(out, -1.0 if manhattan else -2.0)
+    for c in range(0, len(out), lanes(out)):
+        both = load(packing.norms, (measure, start + c)) + norm
+        distance = fma(load(out, c), factor, both)
+        store(out, c, distance)
+        if any_lane(distance < both * CANCELLATION):
+            for k in range(c, c + lanes(out)):
+                if item(out, k) < (item(packing.norms, (measure, start + k)) + norm) * CANCELLATION:
+                    other = item(packing.ids, start + k)
+                    store(out, k, _direct_distance(manhattan, queries, row, packing.samples, other))
+
+
+@routine
+def measure_sparse(
+    box: Any,
+    query_box: Any,
+    ids: np.ndarray,
+    start: int,
+    stop: int,
+    out: np.ndarray,
+    measure: int,
+    _: int,
+) -> None:
+    """Fill `out` as `layout.fill` does, with one of the measures."""
+    packing, queries, manhattan = box[0], query_box[0], measure == MANHATTAN_DISTANCE
+    for c in range(start, stop, 4 * lanes(out)):
+        for q in range(len(ids)):
+            row, panel = item(ids, q), c * queries.width
+            sums = _frequent_part(manhattan, queries, row, packing.panels, panel)
+            store_four(out, q, c - start, 0, lanes(out), sums)
+    for q in range(len(ids)):
+        line = out[q][: stop - start]
+        _add_rare_part(manhattan, queries, item(ids, q), packing.postings, start, line)
+        if measure != DOT:
+            _to_distances(measure, queries, item(ids, q), packing, start, line)

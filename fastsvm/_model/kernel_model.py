@@ -1,0 +1,159 @@
+"""A fitted kernel machine: f(x) = sum(dual_coef * k(vectors, x)) + intercept, for each pair."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastsvm._data.checks import Objects, Rows
+from fastsvm._data.matrix import Csr, Matrix, as_csr, read_only
+from fastsvm._data.statistics import product, shifted
+from fastsvm._gram.expansion import Expansion
+from fastsvm._gram.python_kernel import PythonSource
+from fastsvm._gram.source import FLOAT64, Source, StoredSource, bind
+from fastsvm._model.pairs import dual_line, join_classes
+from fastsvm._model.streaming import Finish, stream
+from fastsvm.kernels import Kernel, Linear
+
+_RUN_VALUES = 2**19  # bounds the buffers of one run of rows
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class KernelModel:
+    """The support vectors are sorted by class; `pairs` has the layout of `dual_coef`."""
+
+    kernel: Any  # a Kernel, a Python callable or "precomputed"
+    support: np.ndarray
+    vectors: Any
+    n_support: np.ndarray
+    dual_coef: np.ndarray
+    intercept: np.ndarray
+    n_features: int
+    #: A linear kernel's inputs are taken relative to this row, to keep their digits.
+    origin: Csr | None = None
+    #: Platt's (A, B) for each pair.
+    sigmoids: np.ndarray | None = None
+
+    def to_plain(self) -> dict[str, Any]:
+        """Return the fields, with sparse rows as dicts of arrays."""
+        fields = ((field.name, getattr(self, field.name)) for field in dataclasses.fields(self))
+        return {name: dict(vars(v)) if isinstance(v, Csr) else v for name, v in fields}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> KernelModel:
+        """Undo `to_plain`."""
+        fields: dict[str, Any] = {
+            k: Csr(**v) if isinstance(v, dict) else v for k, v in plain.items()
+        }
+        return cls(**fields)
+
+    def _pairs_of(self, own: int) -> np.ndarray:
+        """Return the pairs that a class is in, in the order of the dual's lines."""
+        count = len(self.n_support)
+        other = np.delete(np.arange(count), own)
+        first, second = np.minimum(own, other), np.maximum(own, other)
+        return first * (2 * count - first - 3) // 2 + second - 1
+
+    def _coefficients_by_class(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield runs of support vectors, with the pair that each line of their dual belongs to."""
+        if len(self.intercept) == 1:
+            yield slice(None), np.zeros(1, np.int64)
+            return
+        bounds = np.cumsum([0, *self.n_support])
+        for own in range(len(self.n_support)):
+            yield slice(bounds[own], bounds[own + 1]), self._pairs_of(own)
+
+    @cached_property
+    def hyperplanes(self) -> np.ndarray:
+        """A linear kernel's w, as one column for each pair."""
+        vectors = shifted(self.vectors, self.origin)
+        planes = np.zeros((self.n_features, len(self.intercept)))
+        for members, pairs in self._coefficients_by_class():
+            planes[:, pairs] += product(
+                vectors[members], self.dual_coef[:, members].T, transposed=True
+            )
+        return planes
+
+    def weights(self) -> Any:
+        """Return a linear kernel's w as one row for each pair, sparse if the vectors are."""
+        if not isinstance(self.vectors, Csr):
+            return read_only(self.hyperplanes.T)
+        entries = []
+        for members, pairs in self._coefficients_by_class():
+            lines, vectors = np.nonzero(self.dual_coef[:, members])
+            entries.append(
+                (
+                    pairs[lines],
+                    vectors + (members.start or 0),
+                    self.dual_coef[:, members][lines, vectors],
+                )
+            )
+        rows, columns, values = map(np.concatenate, zip(*entries))
+        by_pair = Csr.from_entries(rows, columns, values, (len(self.intercept), len(self.support)))
+        return by_pair.to_scipy() @ as_csr(shifted(self.vectors, self.origin)).to_scipy()
+
+    def plain_intercept(self) -> np.ndarray:
+        """Return the intercept for inputs that are not shifted."""
+        if self.origin is None:
+            return self.intercept
+        return self.intercept - product(self.origin, self.hyperplanes)[0]
+
+    def pair_coefficients(self, positive: int, negative: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the support vectors of two classes, and their coefficients in that pair."""
+        bounds = np.cumsum([0, *self.n_support])
+        first, second = (np.arange(bounds[c], bounds[c + 1]) for c in (positive, negative))
+        lines = dual_line(positive, negative), dual_line(negative, positive)
+        coef = np.concatenate([self.dual_coef[lines[0], first], self.dual_coef[lines[1], second]])
+        return np.concatenate([first, second]), coef
+
+    @cached_property
+    def _uses_hyperplanes(self) -> bool:
+        if not isinstance(self.kernel, Linear):
+            return False
+        vectors = self.vectors
+        stored = len(vectors.data) if isinstance(vectors, Csr) else vectors.size
+        return self.n_features * len(self.intercept) <= 4 * stored + self.dual_coef.size
+
+    @cached_property
+    def _expansion(self) -> Expansion:
+        ids = np.arange(len(self.support))
+        source: Source
+        if isinstance(self.kernel, Kernel):
+            source = bind(self.kernel._formula(), shifted(self.vectors, self.origin), FLOAT64)
+        elif callable(self.kernel):
+            source = PythonSource(self.kernel, self.vectors)
+        else:
+            source, ids = StoredSource(np.empty((0, 0))), self.support.astype(np.int64)
+        segments = self.n_support if len(self.n_support) > 2 else [len(ids)]
+        return Expansion(source, ids, self.dual_coef, segments)
+
+    def _values(self, X: Matrix) -> np.ndarray:
+        if not len(self.support):
+            return np.tile(self.intercept, (len(X), 1))
+        X = shifted(X, self.origin)
+        if self._uses_hyperplanes:
+            return product(X, self.hyperplanes) + self.intercept
+        sums = self._expansion.at_rows(X)
+        if len(self.intercept) == 1:
+            return sums[:, 0] + self.intercept
+        values = np.empty((len(X), len(self.intercept)))
+        join_classes(sums, np.array(self.intercept), values)
+        return values
+
+    @cached_property
+    def _run_length(self) -> int:
+        is_dense = not isinstance(self.vectors, Csr) or self.n_features < 1000
+        width = 2 * len(self.intercept) + (self.n_features if is_dense else 100)
+        length = max(1, _RUN_VALUES // width)
+        if self._uses_hyperplanes or not len(self.support):
+            return length
+        return min(length, self._expansion.task_rows)
+
+    def apply(self, rows: Rows | Objects, finish: Finish, n_jobs: int | None) -> np.ndarray:
+        """Return `finish` of the decision values, which have one column for each pair."""
+        in_python = callable(self.kernel) and not isinstance(self.kernel, Kernel)
+        return stream(rows, self._values, finish, self._run_length, 1 if in_python else n_jobs)

@@ -1,0 +1,73 @@
+"""One against one: the order of the pairs, where their coefficients lie, and their votes.
+
+Pairs run (0, 1), (0, 2), ... (1, 2), ..., and a positive value favours the first class. With only
+two classes it favours the second. A row of class a keeps its coefficient against class b in line
+b - 1 of the dual matrix if b > a, and in line b otherwise. These are scikit-learn's conventions.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastsvm._compile.jit import jit
+
+_MOST_CLASSES = 2000
+_MOST_COEFFICIENTS = 2**30
+
+
+def require_room_for_pairs(classes: int, rows: int) -> None:
+    """Refuse a problem whose pairs could not be held, before any memory is taken for them."""
+    if classes > _MOST_CLASSES or (classes - 1) * rows > _MOST_COEFFICIENTS:
+        raise ValueError(
+            f"Too many classes: {classes} in {rows} rows make {classes * (classes - 1) // 2} pairs. "
+            f"One against one takes at most {_MOST_CLASSES} classes, and {_MOST_COEFFICIENTS} for "
+            "(classes - 1) x rows. Use a regressor if y is a quantity, or else LinearSVC."
+        )
+
+
+def class_pairs(count: int) -> list[tuple[int, int]]:
+    """Return each pair's positive and negative class."""
+    return [(1, 0)] if count == 2 else [(a, b) for a in range(count) for b in range(a + 1, count)]
+
+
+def dual_line(own: int, other: int) -> int:
+    """Return the line of the dual matrix in which class `own` meets class `other`."""
+    return other - (other > own)
+
+
+@jit
+def join_classes(sums: np.ndarray, intercept: np.ndarray, values: np.ndarray) -> None:
+    """Set each pair's value from `sums[row, class, line of the dual matrix]`."""
+    for row in range(len(sums)):
+        pair = 0
+        for a in range(sums.shape[1]):
+            for b in range(a + 1, sums.shape[1]):
+                values[row, pair] = sums[row, a, b - 1] + sums[row, b, a] + intercept[pair]
+                pair += 1
+
+
+@jit
+def _tally(values: np.ndarray, votes: np.ndarray, confidence: np.ndarray) -> None:
+    for row in range(len(values)):
+        pair = 0
+        for a in range(votes.shape[1]):
+            for b in range(a + 1, votes.shape[1]):
+                value = values[row, pair]
+                votes[row, a if value > 0 else b] += 1
+                confidence[row, a] += value
+                confidence[row, b] -= value
+                pair += 1
+
+
+def class_scores(values: np.ndarray, count: int, with_confidence: bool = True) -> np.ndarray:
+    """Return each class's votes, plus less than a third for its summed values, to break ties."""
+    votes, confidence = np.zeros((2, len(values), count))
+    _tally(values, votes, confidence)
+    return votes + confidence / (3 * (np.abs(confidence) + 1)) if with_confidence else votes
+
+
+def winners(values: np.ndarray, count: int, break_ties: bool = False) -> np.ndarray:
+    """Return each row's class. A value of zero favours the later class, and tied votes the first."""
+    if count == 2:
+        return (values[:, 0] >= 0.0).view(np.int8)
+    return class_scores(values, count, break_ties).argmax(axis=1)

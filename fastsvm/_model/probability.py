@@ -1,0 +1,133 @@
+"""Probabilities from decision values: a sigmoid for each pair, then pairwise coupling."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fastsvm._compile.jit import inline, jit
+
+FOLDS = 5
+_LEAST_PROBABILITY = 1e-7
+
+
+def stratified_folds(
+    codes: np.ndarray, random: np.random.RandomState, count: int = FOLDS
+) -> np.ndarray:
+    """Deal the shuffled rows of each class, in turn, to `count` folds."""
+    order = random.permutation(len(codes))
+    order = order[np.argsort(codes[order], kind="stable")]
+    folds = np.empty(len(codes), np.int64)
+    folds[order] = np.arange(len(codes)) % count
+    return folds
+
+
+@inline
+def _loss_and_step(
+    values: np.ndarray, targets: np.ndarray, weights: np.ndarray, a: float, b: float
+) -> tuple[float, float, float, float]:
+    """Return the loss at (a, b), Newton's step, and the decrease that it promises."""
+    loss = slope_a = slope_b = ab = 0.0
+    aa = bb = 1e-12
+    for k in range(len(values)):
+        f, z = values[k], a * values[k] + b
+        small = math.exp(-abs(z))
+        loss += weights[k] * (z * (targets[k] - (z < 0)) + math.log1p(small))
+        p = (small if z >= 0 else 1.0) / (1 + small)
+        residual, curvature = weights[k] * (targets[k] - p), weights[k] * p * (1 - p)
+        slope_a, slope_b = slope_a + f * residual, slope_b + residual
+        aa, ab, bb = aa + f * f * curvature, ab + f * curvature, bb + curvature
+    determinant = aa * bb - ab * ab + 1e-14 * aa * bb
+    step_a, step_b = (
+        (ab * slope_b - bb * slope_a) / determinant,
+        (ab * slope_a - aa * slope_b) / determinant,
+    )
+    return loss, step_a, step_b, -(slope_a * step_a + slope_b * step_b)
+
+
+@jit
+def _minimise(
+    values: np.ndarray, targets: np.ndarray, weights: np.ndarray, b: float
+) -> tuple[float, float]:
+    a, length = 0.0, 1.0
+    best = _loss_and_step(values, targets, weights, a, b)
+    for _ in range(200):
+        loss, step_a, step_b, decrease = best
+        if not length * decrease > 1e-10 * loss:
+            break
+        trial = _loss_and_step(values, targets, weights, a + length * step_a, b + length * step_b)
+        if trial[0] <= loss - 1e-4 * length * decrease:
+            a, b, best, length = a + length * step_a, b + length * step_b, trial, 1.0
+        else:
+            length /= 2
+    return a, b
+
+
+def fit_sigmoid(values: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Fit P(y = 1 | f) = 1 / (1 + exp(A f + B)) by maximum likelihood; return A and B.
+
+    As in Platt (1999), the targets are drawn in from 0 and 1 by one imagined row of each class.
+    """
+    weights = weights * (len(weights) / weights.sum())
+    positive = float(weights[y > 0].sum())
+    negative = len(weights) - positive
+    targets = np.where(y > 0, (positive + 1) / (positive + 2), 1 / (negative + 2))
+    return _minimise(values, targets, weights, math.log((negative + 1) / (positive + 1)))
+
+
+@inline
+def _coupling_matrix(first_wins: np.ndarray, Q: np.ndarray) -> None:
+    pair = 0
+    for a in range(len(Q)):
+        Q[a, a] = 0.0
+    for a in range(len(Q)):
+        for b in range(a + 1, len(Q)):
+            r = first_wins[pair]
+            Q[a, a] += (1 - r) * (1 - r)
+            Q[b, b] += r * r
+            Q[a, b] = Q[b, a] = -r * (1 - r)
+            pair += 1
+
+
+@inline
+def _descend(Q: np.ndarray, p: np.ndarray, Qp: np.ndarray) -> bool:
+    """Make one sweep over the classes, unless p is optimal already."""
+    count, value, worst = len(p), 0.0, 0.0
+    for a in range(count):
+        Qp[a] = 0.0
+        for b in range(count):
+            Qp[a] += Q[a, b] * p[b]
+        value += p[a] * Qp[a]
+    for a in range(count):
+        worst = max(worst, abs(Qp[a] - value))
+    if worst < 0.005 / count:  # LIBSVM's threshold, so that its models give its probabilities
+        return False
+    for a in range(count):
+        change = (value - Qp[a]) / Q[a, a]
+        p[a] += change
+        value = (value + change * (change * Q[a, a] + 2 * Qp[a])) / ((1 + change) * (1 + change))
+        for b in range(count):
+            Qp[b], p[b] = (Qp[b] + change * Q[a, b]) / (1 + change), p[b] / (1 + change)
+    return True
+
+
+@jit
+def _couple(first_wins: np.ndarray, Q: np.ndarray, Qp: np.ndarray, out: np.ndarray) -> None:
+    """Minimise p'Qp = sum((r_ba p_a - r_ab p_b)^2) over distributions (Wu, Lin and Weng, 2004)."""
+    for row in range(len(out)):
+        _coupling_matrix(first_wins[row], Q)
+        for _ in range(max(100, len(Q))):
+            if not _descend(Q, out[row], Qp):
+                break
+
+
+def probabilities(values: np.ndarray, sigmoids: np.ndarray, count: int) -> np.ndarray:
+    """Return each class's probability from the pairs' values, and their rows of (A, B)."""
+    positive = 0.5 - 0.5 * np.tanh((values * sigmoids[:, 0] + sigmoids[:, 1]) / 2)
+    positive = positive.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+    if count == 2:
+        return np.hstack([1 - positive, positive])
+    out = np.full((len(values), count), 1 / count)
+    _couple(positive, np.empty((count, count)), np.empty(count), out)
+    return out

@@ -1,0 +1,221 @@
+"""From labelled rows to a model: cut the data into problems, solve them, and gather the results."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastsvm._data.matrix import Csr, as_dense
+from fastsvm._data.statistics import distant_origin, shifted
+from fastsvm._gram.python_kernel import PythonSource
+from fastsvm._gram.source import Source, StoredSource, require_symmetric
+from fastsvm._model.kernel_model import KernelModel
+from fastsvm._model.pairs import class_pairs, dual_line
+from fastsvm._model.probability import FOLDS, fit_sigmoid
+from fastsvm._solver.formulations import Formulation
+from fastsvm._solver.monitor import Monitor
+from fastsvm._solver.precision import choose_source
+from fastsvm._solver.problem import Outcome, Problem, Settings, Solution, Work
+from fastsvm._solver.schedule import Series, solve_all, stored_if_worthwhile
+from fastsvm.kernels import Kernel, Linear
+
+_LARGEST_PRODUCT = 1e290  # of a kernel value and a coefficient, so that their sums stay finite
+
+
+class Data(NamedTuple):
+    """Checked training data. `y` holds class numbers if `class_count`, and targets otherwise."""
+
+    X: Any
+    y: np.ndarray
+    class_count: int
+
+
+class Calibration(NamedTuple):
+    """How to cross-validate for probabilities: each row's fold, and its weight in the sigmoid."""
+
+    folds: np.ndarray
+    weights: np.ndarray
+
+
+class Request(NamedTuple):
+    """One model to train. Rows of zero weight take no part in it."""
+
+    formulation: Formulation
+    weights: np.ndarray
+    #: Start from the request this many places earlier, or else from the model `previous`.
+    back: int = 0
+    previous: KernelModel | None = None
+    calibration: Calibration | None = None
+
+
+class Trained(NamedTuple):
+    """A model, and how each of its pairs was solved."""
+
+    model: KernelModel
+    iterations: list[int]
+    gaps: list[float]
+    outcomes: list[Outcome]
+    work: Work
+
+
+class _Parts:
+    """The rows of each binary problem, or of the only problem."""
+
+    def __init__(self, data: Data, used: np.ndarray) -> None:
+        rows, self._y = np.flatnonzero(used), data.y
+        self.pairs = class_pairs(data.class_count) if data.class_count else [(0, 0)]
+        self.members = [rows]
+        if data.class_count:
+            rows = rows[np.argsort(data.y[rows], kind="stable")]
+            self.members = np.split(
+                rows, np.bincount(data.y[rows], minlength=data.class_count).cumsum()[:-1]
+            )
+        self._has_classes = data.class_count > 0
+
+    def totals(self, by_class: Sequence[int]) -> list[int]:
+        """Add up a figure over each part's classes."""
+        return [by_class[a] + by_class[b] * self._has_classes for a, b in self.pairs]
+
+    def rows_and_targets(self, part: int) -> tuple[np.ndarray, np.ndarray]:
+        if not self._has_classes:
+            return self.members[0], self._y[self.members[0]]
+        positive, negative = (self.members[c] for c in self.pairs[part])
+        signs = np.ones(len(positive) + len(negative))
+        signs[len(positive) :] = -1.0
+        return np.concatenate([positive, negative]), signs
+
+    def places(self, part: int) -> list[tuple[int, np.ndarray, slice]]:
+        """List for each of a part's classes: its line of the dual, its rows, its share of the part."""
+        a, b = self.pairs[part]
+        first = (dual_line(a, b), self.members[a], slice(len(self.members[a])))
+        if not self._has_classes:
+            return [first]
+        return [first, (dual_line(b, a), self.members[b], slice(len(self.members[a]), None))]
+
+
+class _Trainee:
+    """Makes one request's problems, and gathers their solutions."""
+
+    def __init__(self, request: Request, data: Data, parts: _Parts) -> None:
+        self.request, self._parts = request, parts
+        self.length = 1 if request.calibration is None else 1 + FOLDS
+        self._dual = np.zeros((max(data.class_count - 1, 1), len(data.y)))
+        if request.previous is not None:
+            self._dual[:, request.previous.support] = request.previous.dual_coef
+        count = len(parts.pairs)
+        self._intercept, self._sigmoids = np.zeros(count), np.zeros((count, 2))
+        self._reports: list[Any] = [None] * count
+
+    def problems(
+        self, part: int, rows: np.ndarray, y: np.ndarray, back: int, scale: float
+    ) -> list[Problem]:
+        formulation, weights, _, previous, calibration = self.request
+        weights = weights[rows]
+        problems = [formulation.problem(rows, y, weights)]
+        if back:
+            problems[0] = problems[0]._replace(back=back, scale=scale)
+        elif previous is not None:
+            guess = [self._dual[line, members] for line, members, _ in self._parts.places(part)]
+            formulation.guess(problems[0], np.concatenate(guess))
+        if calibration is not None:
+            folds = calibration.folds[rows]
+            for fold in range(FOLDS):
+                problem = formulation.problem(rows, y, weights * (folds != fold))
+                problems.append(problem._replace(back=fold + 1))
+        return problems
+
+    def accept(self, part: int, solutions: list[Solution]) -> None:
+        formulation, places = self.request.formulation, self._parts.places(part)
+        count = sum(len(members) for _, members, _ in places)
+        coef, self._intercept[part] = formulation.read(solutions[0], count)
+        for line, members, share in places:
+            self._dual[line][members] = coef[share]
+        if self.request.calibration is not None:
+            self._calibrate(part, solutions, self.request.calibration)
+        self._reports[part] = solutions[0].gap, solutions[0].outcome, [s.work for s in solutions]
+
+    def _calibrate(self, part: int, solutions: list[Solution], calibration: Calibration) -> None:
+        """Fit the sigmoid to each row's value in the fold that held it out, if any did."""
+        rows, y = self._parts.rows_and_targets(part)
+        values = np.array([self.request.formulation.fitted_values(s, len(rows)) for s in solutions])
+        held_out = values[calibration.folds[rows] + 1, np.arange(len(rows))]
+        self._sigmoids[part] = fit_sigmoid(held_out, y, calibration.weights[rows])
+
+    def finish(self, kernel: Any, X: Any, origin: Csr | None) -> Trained:
+        in_use = self._dual.any(axis=0)
+        by_class = [members[in_use[members]] for members in self._parts.members]
+        support = np.concatenate(by_class)
+        model = KernelModel(
+            kernel,
+            support.astype(np.int32),
+            np.empty((0, 0)) if isinstance(kernel, str) else X[support],
+            np.array([len(members) for members in by_class], np.int32),
+            self._dual.take(support, axis=1),
+            self._intercept,
+            X.shape[-1],
+            origin,
+            None if self.request.calibration is None else self._sigmoids,
+        )
+        gaps, outcomes, spent = zip(*self._reports)
+        works = [work for series in spent for work in series]
+        total = Work(*(sum(getattr(w, f.name) for w in works) for f in dataclasses.fields(Work)))
+        return Trained(
+            model, [series[0].iterations for series in spent], list(gaps), list(outcomes), total
+        )
+
+
+def _bind(kernel: Any, X: Any, tol: float, largest_box: float, largest_weight: float) -> Source:
+    source: Source
+    if isinstance(kernel, Kernel):
+        source = choose_source(kernel._formula(), X, tol, largest_box)
+    elif callable(kernel):
+        source = PythonSource(kernel, X)
+    else:
+        source = StoredSource(as_dense(X))
+        require_symmetric(source.X, "The precomputed kernel")
+    size = float(source.sizes.max())
+    if not size * size * max(largest_weight, 1.0) < _LARGEST_PRODUCT:
+        raise ValueError(
+            "Kernel values overflow float64, or would once multiplied by C and the weights. "
+            "Scale the features, or lower gamma, degree or C."
+        )
+    return source
+
+
+def train(
+    kernel: Any, data: Data, requests: Sequence[Request], settings: Settings, monitor: Monitor
+) -> list[Trained]:
+    """Train models of one kind on one kernel, sharing its rows between them."""
+    is_movable = isinstance(kernel, Linear) and requests[0].formulation.balanced
+    origin = distant_origin(data.X) if is_movable else None
+    boxes = [request.formulation.C * float(request.weights.max()) for request in requests]
+    finite = max((box for box in boxes if box < np.inf), default=1.0)
+    source = _bind(kernel, shifted(data.X, origin), settings.tol, max(boxes), finite)
+    parts = _Parts(data, np.any([request.weights > 0 for request in requests], axis=0))
+    trainees = [_Trainee(request, data, parts) for request in requests]
+    firsts = np.cumsum([0] + [trainee.length for trainee in trainees]).tolist()
+    counts = parts.totals([len(members) for members in parts.members])
+    reuse = sum(count * count for count in counts) / len(data.y) ** 2 * min(firsts[-1], 2)
+    source, settings = stored_if_worthwhile(source, reuse, settings)
+    entries = parts.totals([source.index_entries(members) for members in parts.members])
+    twins = requests[0].formulation.variables_per_row
+    series = [Series(twins * count, size, firsts[-1]) for count, size in zip(counts, entries)]
+
+    def build(part: int) -> list[Problem]:
+        rows, y = parts.rows_and_targets(part)
+        problems = []
+        for k, trainee in enumerate(trainees):
+            earlier = k - trainee.request.back
+            scale = trainee.request.formulation.growth_from(requests[earlier].formulation)
+            problems += trainee.problems(part, rows, y, firsts[k] - firsts[earlier], scale)
+        return problems
+
+    def accept(part: int, solutions: list[Solution]) -> None:
+        for k, trainee in enumerate(trainees):
+            trainee.accept(part, solutions[firsts[k] : firsts[k + 1]])
+
+    solve_all(source, series, build, accept, settings, monitor)
+    return [trainee.finish(kernel, data.X, origin) for trainee in trainees]

@@ -1,0 +1,143 @@
+"""Constructor parameters in scikit-learn's manner: listed, nested, copied and checked."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fastsvm._errors import InvalidParameterError
+
+Self = TypeVar("Self", bound="Parameterised")
+
+
+@functools.cache
+def defaults(cls: type) -> dict[str, Any]:
+    """Return a class's constructor parameters and their defaults."""
+    parameters = inspect.signature(cls).parameters.values()
+    return {
+        p.name: p.default for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+    }
+
+
+def _has_parameters(value: Any) -> bool:
+    return hasattr(value, "get_params") and not isinstance(value, type)
+
+
+def clone(value: Any) -> Any:
+    """Copy a parameter; an estimator comes back unfitted."""
+    if isinstance(value, Parameterised):
+        return value.__sklearn_clone__()
+    return copy.deepcopy(value)
+
+
+class Parameterised:
+    """An object whose constructor stores each argument, unchanged, under its own name."""
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's `locals()`."""
+        vars(self).update(
+            item for item in arguments.items() if item[0] not in ("self", "__class__")
+        )
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Also return those of parameters that have their own, as ``outer__inner``.
+
+        Returns
+        -------
+        dict
+        """
+        parameters = {name: getattr(self, name) for name in sorted(defaults(type(self)))}
+        for name, value in list(parameters.items()) if deep else ():
+            if _has_parameters(value):
+                parameters.update((f"{name}__{k}", v) for k, v in value.get_params().items())
+        return parameters
+
+    def set_params(self: Self, **parameters: Any) -> Self:
+        """Set parameters, including nested ones such as ``kernel__gamma``.
+
+        Returns
+        -------
+        self
+        """
+        names = defaults(type(self))
+        for key in sorted(parameters, key=lambda key: key.count("__")):
+            name, _, inner = key.partition("__")
+            if name not in names or (inner and not _has_parameters(getattr(self, name))):
+                raise ValueError(
+                    f"Invalid parameter {key!r} for {self!r}. "
+                    f"Valid parameters are: {sorted(self.get_params())}."
+                )
+            if inner:
+                getattr(self, name).set_params(**{inner: parameters[key]})
+            else:
+                setattr(self, name, parameters[key])
+        return self
+
+    def __sklearn_clone__(self: Self) -> Self:
+        return type(self)(**{k: clone(v) for k, v in self.get_params(deep=False).items()})
+
+    def __repr__(self) -> str:
+        usual = defaults(type(self))
+        shown = ((name, repr(value)) for name, value in self.get_params(deep=False).items())
+        changed = (f"{name}={text}" for name, text in shown if text != repr(usual[name]))
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+
+class Rule(NamedTuple):
+    """What a parameter may be."""
+
+    accepts: Callable[[Any], Any]
+    description: str
+
+    def __or__(self, other: Rule) -> Rule:
+        return Rule(
+            lambda value: self.accepts(value) or other.accepts(value),
+            f"{self.description} or {other.description}",
+        )
+
+    def check(self, owner: object, name: str, value: Any) -> None:
+        """Raise unless `value` is acceptable."""
+        if not self.accepts(value):
+            raise InvalidParameterError(
+                f"The {name!r} parameter of {type(owner).__name__} must be {self.description}. "
+                f"Got {value!r} instead."
+            )
+
+
+def real(accepts: Callable[[float], bool], description: str) -> Rule:
+    """A real number that passes a test."""
+    return Rule(
+        lambda v: isinstance(v, (float, int, numbers.Real)) and accepts(float(v)), description
+    )
+
+
+def integer(least: int) -> Rule:
+    """A whole number from `least` up."""
+    return Rule(
+        lambda value: isinstance(value, (int, np.integer)) and least <= value < 2**62,
+        f"an int from {least} up",
+    )
+
+
+def one_of(*options: str) -> Rule:
+    """One of some strings."""
+    return Rule(lambda v: isinstance(v, str) and v in options, " or ".join(map(repr, options)))
+
+
+NONE = Rule(lambda value: value is None, "None")
+BOOLEAN = Rule(lambda value: isinstance(value, (bool, np.bool_)), "a bool")
+FINITE = real(math.isfinite, "a finite number")
+POSITIVE = real(lambda value: 0 < value < math.inf, "a finite number above 0")
+NON_NEGATIVE = real(lambda value: 0 <= value < math.inf, "a finite number from 0 up")

@@ -1,0 +1,1 @@
+"""The quadratic programme behind every kernel machine, and its solver."""

@@ -1,0 +1,137 @@
+"""Each machine's dual as a `Problem`, with w the rows' weights and W their total.
+
+===========  =================  ======================  ===============================
+Formulation  target             box                     sums
+===========  =================  ======================  ===============================
+C-SVC        y                  between 0 and y C w     0
+nu-SVC       0                  between 0 and y w       +-nu W / 2, one for each sign
+epsilon-SVR  z - eps, z + eps   [0, C w] and [-C w, 0]  0
+nu-SVR       z, twice           as epsilon-SVR          +-C nu W / 2, one for each sign
+one-class    0                  [0, w]                  nu W
+===========  =================  ======================  ===============================
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import ClassVar
+
+import numpy as np
+
+from fastsvm._solver.problem import VARIABLE, Outcome, Problem, Solution
+
+
+def _variables(rows: np.ndarray, target: np.ndarray | float, reach: np.ndarray) -> np.ndarray:
+    """Make variables that lie between zero and `reach`."""
+    variables = np.zeros(len(rows), VARIABLE)
+    variables["row"], variables["target"] = rows, target
+    variables["lower"], variables["upper"] = np.minimum(reach, 0.0), np.maximum(reach, 0.0)
+    return variables
+
+
+def _twins(rows: np.ndarray, z: np.ndarray, epsilon: float, reach: np.ndarray) -> np.ndarray:
+    """Make two variables for each row: first all that push it up, then all that pull it down."""
+    target = np.concatenate([z - epsilon, z + epsilon])
+    return _variables(np.tile(rows, 2), target, np.concatenate([reach, -reach]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Formulation:
+    """A machine's parameters, and the way to its problem and back."""
+
+    C: float = 1.0
+    nu: float = 0.5
+    epsilon: float = 0.0
+
+    #: Whether the coefficients sum to zero, which lets a linear kernel's origin move.
+    balanced: ClassVar[bool] = True
+    variables_per_row: ClassVar[int] = 1
+
+    def problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Problem:
+        """State the problem on `rows`; a classifier's y is +1 or -1. Weights may be zero."""
+        raise NotImplementedError
+
+    def margin(self, solution: Solution) -> float:
+        """Return what the solution is divided by to give the model."""
+        return 1.0
+
+    def read(self, solution: Solution, count: int) -> tuple[np.ndarray, float]:
+        """Return the model's coefficient for each of the `count` rows, and its intercept."""
+        coef, margin = solution.variables["coef"], self.margin(solution)
+        coef = coef if len(coef) == count else coef[:count] + coef[count:]
+        return coef / margin, sum(solution.levels) / len(solution.levels) / margin
+
+    def fitted_values(self, solution: Solution, count: int) -> np.ndarray:
+        """Return the decision function at each row, to the accuracy of the solver's own rows."""
+        variables, level = solution.variables[:count], sum(solution.levels) / len(solution.levels)
+        return (variables["target"] - variables["gradient"] + level) / self.margin(solution)
+
+    def growth_from(self, earlier: Formulation) -> float:
+        """Return the factor that best turns a solution for `earlier` into a start for this."""
+        return self.C / earlier.C if max(self.C, earlier.C) < np.inf else 1.0
+
+    def guess(self, problem: Problem, coef: np.ndarray) -> None:
+        """Start `problem` from a model's coefficient for each row."""
+        variables = problem.variables
+        variables["coef"] = coef if len(coef) == len(variables) else np.tile(coef, 2)
+
+
+class CClassification(Formulation):
+    """C-SVC."""
+
+    def problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Problem:
+        reach = self.C * weights if self.C < np.inf else np.where(weights > 0, np.inf, 0.0)
+        return Problem(_variables(rows, y, y * reach))
+
+
+class NuClassification(Formulation):
+    """nu-SVC, rescaled afterwards so that the margins lie at +1 and -1."""
+
+    def problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Problem:
+        variables = _variables(rows, 0.0, y * weights)
+        variables["group"] = y < 0
+        # A fold can be less balanced than the whole, whose nu the estimator has checked.
+        total, positive = float(weights.sum()), float(weights[y > 0].sum())
+        half = min(self.nu * total / 2, positive, total - positive)
+        return Problem(variables, (half, -half), unit=0.0)
+
+    def margin(self, solution: Solution) -> float:
+        margin = (solution.levels[1] - solution.levels[0]) / 2
+        # Dividing by a margin that is lost in the gap would only amplify noise.
+        is_noise = solution.gap > 0.1 and solution.outcome in (Outcome.ROUNDING, Outcome.STALLED)
+        return 1.0 if is_noise or margin <= 0 else margin
+
+    def guess(self, problem: Problem, coef: np.ndarray) -> None:
+        total = np.abs(coef).sum()
+        super().guess(problem, coef * (2 * problem.sums[0] / total if total else 0.0))
+
+
+class EpsilonRegression(Formulation):
+    """epsilon-SVR."""
+
+    variables_per_row = 2
+
+    def problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Problem:
+        return Problem(_twins(rows, y, self.epsilon, self.C * weights))
+
+
+class NuRegression(Formulation):
+    """nu-SVR."""
+
+    variables_per_row = 2
+
+    def problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Problem:
+        variables = _twins(rows, y, 0.0, self.C * weights)
+        variables["group"][len(rows) :] = 1
+        half = self.C * self.nu * float(weights.sum()) / 2
+        return Problem(variables, (half, -half))
+
+
+class OneClass(Formulation):
+    """The one-class machine. Its values shrink with nu W, and below 1 so does the tolerance."""
+
+    balanced = False
+
+    def problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Problem:
+        total = self.nu * float(weights.sum())
+        return Problem(_variables(rows, 0.0, weights), (total,), unit=min(1.0, total))

@@ -1,0 +1,227 @@
+"""A level is a set of variables whose gradients are kept current while the others rest.
+
+The problem is the top level, and shrinking makes smaller ones below it. A small level is one block.
+A large one cuts a block from its worst violators, optimises that, and applies the moves.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastsvm._compile.simd import aligned_empty
+from fastsvm._compile.threads import run_tasks
+from fastsvm._gram.layout import padded
+from fastsvm._gram.source import Source
+from fastsvm._solver import update
+from fastsvm._solver.block import Block, block_size, whole_limit
+from fastsvm._solver.cache import REQUEST, RowCache, copy_rows, look_up
+from fastsvm._solver.problem import Survey, Work, survey
+from fastsvm._solver.selection import Violators
+from fastsvm._solver.stepper import Stepper
+
+_BLOCK_GAP_SHARE = 0.1  # a block is optimised until its gap is this share of the level's
+_WHOLE_GAP_SHARE = 1e-4  # float32 steering drifts, so even a whole level settles this often
+_COPY_FROM_COST = 2.0  # nanoseconds an entry, from which picking out cached ones is faster
+_READ_COST = 0.2
+_THREADS_FROM_NANOSECONDS = 2e5
+_TASK_NANOSECONDS = 1e7
+
+
+class Level:
+    """Variables, and the state of each group after the last `settle`."""
+
+    def __init__(self, source: Source, variables: np.ndarray, groups: int, work: Work) -> None:
+        self.source, self.variables, self.groups, self.work = source, variables, groups, work
+        self.surveys: list[Survey] = []
+
+    @property
+    def gap(self) -> float:
+        """The KKT gap."""
+        return max(state.highest - state.lowest for state in self.surveys)
+
+    @property
+    def doubt(self) -> float:
+        """The likely largest error that rounded kernel values put in a gradient."""
+        return self.source.rounding * sum(state.mass for state in self.surveys)
+
+    def resurvey(self) -> None:
+        """Refresh `surveys` from the gradients."""
+        self.surveys = [survey(self.variables, group) for group in range(self.groups)]
+
+    def settle(self, candidates: np.ndarray) -> None:
+        """Apply the moves of the variables at `candidates` to all gradients."""
+        raise NotImplementedError
+
+    def improve(self, stepper: Stepper, violators: Violators, goal: float) -> None:
+        """Make one bounded round of progress towards a gap of `goal`."""
+        raise NotImplementedError
+
+    def is_worth_shrinking(self, remaining: int) -> bool:
+        """Whether going on with `remaining` variables repays the change."""
+        raise NotImplementedError
+
+    def shrunk(self, places: np.ndarray) -> Level:
+        """Return a level with a copy of the variables at `places`."""
+        return WholeLevel(self.source, self.variables.take(places), self.groups, self.work)
+
+
+class WholeLevel(Level):
+    """A level that is one block, whose tile serves as its cache."""
+
+    def __init__(
+        self,
+        source: Source,
+        variables: np.ndarray,
+        groups: int,
+        work: Work,
+        cache: RowCache | None = None,
+        keys: np.ndarray | None = None,
+    ) -> None:
+        super().__init__(source, variables, groups, work)
+        self._block = Block(source, len(variables))
+        self._block.load(variables["row"], cache, keys)
+        self._counted = self._rounds = 0
+
+    def settle(self, candidates: np.ndarray | None = None) -> None:
+        self._block.settle(self.variables)
+        computed = self._block.rows_computed - self._counted
+        self._counted += computed
+        self.work.kernel_evaluations += computed * len(self.variables)
+        self.work.cache_misses += computed
+        self.resurvey()
+
+    def improve(self, stepper: Stepper, violators: Violators, goal: float) -> None:
+        iterations, rows = self.work.iterations, self._block.rows_computed
+        goal = max(goal, self.gap * _WHOLE_GAP_SHARE)
+        stepper.optimise(self._block, self.variables, self.surveys, goal)
+        requests = 2 * (self.work.iterations - iterations)
+        self.work.cache_hits += max(0, requests - (self._block.rows_computed - rows))
+        self._rounds += 1
+        self.settle()
+
+    def is_worth_shrinking(self, remaining: int) -> bool:
+        count = len(self.variables)
+        cheap = self.source.serves_single_rows and self.source.cost < 4 * _COPY_FROM_COST
+        return cheap and self._rounds > 0 and count > 128 and remaining <= count // 2
+
+
+class CachedLevel(Level):
+    """A level that is optimised a block at a time, with its kernel rows in an LRU cache."""
+
+    def __init__(
+        self,
+        source: Source,
+        variables: np.ndarray,
+        groups: int,
+        work: Work,
+        memory: np.ndarray,
+        threads: int,
+    ) -> None:
+        super().__init__(source, variables, groups, work)
+        self._memory, self._threads = memory, threads
+        used = np.zeros(len(source.X), bool)
+        used[variables["row"]] = True
+        self._ids = np.flatnonzero(used)
+        self._key_of_row = np.cumsum(used) - 1
+        self._keys = self._key_of_row.take(variables["row"])
+        count = len(self._ids)
+        self._columns = source.columns(self._ids)
+        self._cache = RowCache.over(memory, count, padded(count), self._ids[:0])
+        self._products, self._changes = np.zeros(padded(count)), np.zeros(count)
+        self._requests, self._missing = np.empty(count, REQUEST), np.empty(count, np.int64)
+        self._size = block_size(source, len(variables))
+        self._block = Block(source, self._size)
+        self._young = self._ids[:0]
+        self._reuses_rows = source.cost > _COPY_FROM_COST
+
+    def settle(self, candidates: np.ndarray) -> None:
+        moves = self.variables, self._keys, candidates, self._changes, self._requests
+        count = update.collect_moves(*moves)
+        for start in range(0, count, self._columns.most_rows):
+            self._apply(self._requests[start : min(count, start + self._columns.most_rows)])
+        update.subtract_products(self.variables, self._keys, self._products)
+        self.resurvey()
+
+    def _apply(self, requests: np.ndarray) -> None:
+        misses = look_up(self._cache, requests, self._missing)
+        self.work.cache_misses += misses
+        self.work.cache_hits += len(requests) - misses
+        self.work.kernel_evaluations += misses * len(self._ids)
+        evaluator, missing = self._columns.serve(self._missing[:misses])
+        length, source = len(self._products), self.source
+        nanoseconds = length * (misses * source.cost + len(requests) * _READ_COST)
+        threads = self._threads if nanoseconds > _THREADS_FROM_NANOSECONDS else 1
+        pieces = threads * min(4, 1 + int(nanoseconds / 1e6)) if threads > 1 else 1
+        width = padded(-(-length // max(pieces, int(nanoseconds / _TASK_NANOSECONDS))))
+
+        def add_piece(start: int) -> None:
+            columns = start, min(start + width, length)
+            scratch = source.new_tile(), *source.tile_shape, self._products
+            update.add_requests(evaluator, missing, requests, self._cache.rows, *columns, *scratch)
+
+        run_tasks(add_piece, range(0, length, width), threads)
+
+    def improve(self, stepper: Stepper, violators: Violators, goal: float) -> None:
+        # Keeping the youngest free variables stops successive blocks from undoing each other.
+        fresh = violators.worst(self._size - len(self._young), beside=self._young)
+        places = np.concatenate([self._young, fresh])
+        chosen = self.variables.take(places)
+        cached = (self._cache, self._keys[places]) if self._reuses_rows else ()
+        self._block.load(chosen["row"], *cached)
+        stepper.optimise(self._block, chosen, self.surveys, max(goal, self.gap * _BLOCK_GAP_SHARE))
+        self.work.kernel_evaluations += self._block.rows_computed * len(places)
+        coef = self.variables["coef"][places] = chosen["coef"]
+        self._young = places[(coef > chosen["lower"]) & (coef < chosen["upper"])][
+            -self._size // 2 :
+        ]
+        self.settle(places)
+
+    def is_worth_shrinking(self, remaining: int) -> bool:
+        count = len(self.variables)
+        if self._reuses_rows:  # rows computed below would have to be computed again at full length
+            return count > 4096 and remaining <= count // 4
+        return remaining <= count // 2
+
+    def shrunk(self, places: np.ndarray) -> Level:
+        common = self.source, self.variables.take(places), self.groups, self.work
+        if len(places) <= whole_limit(self.source) // 2:
+            return WholeLevel(
+                *common, *((self._cache, self._keys[places]) if self._reuses_rows else ())
+            )
+        child = CachedLevel(*common, self._lend(len(places) * padded(len(places))), self._threads)
+        if self._reuses_rows:
+            child._inherit(self._cache, self._key_of_row[child._ids])
+        return child
+
+    def _lend(self, wanted: int) -> np.ndarray:
+        """Return the memory that the cache has not used, giving up as much as half if need be."""
+        length, held = len(self._products), self._cache.keys()
+        kept = (len(self._memory) - min(wanted, len(self._memory) // 2)) // length
+        if kept < len(held):
+            self._cache = RowCache.over(self._memory, len(self._ids), length, held[:kept])
+        return self._memory[min(kept, len(held)) * length :]
+
+    def _inherit(self, parent: RowCache, parent_keys: np.ndarray) -> None:
+        """Start the cache with the rows that the level above already has."""
+        slots = parent.slot_of[parent_keys]
+        held = np.flatnonzero(slots >= 0)[: len(self._cache.rows)]
+        self._cache.rows[: len(held), len(self._ids) :] = 0
+        copy_rows(parent, slots[held], parent_keys, self._cache.rows)
+        self._cache = RowCache.over(self._memory, len(self._ids), len(self._products), held)
+
+
+def top_level(
+    source: Source, variables: np.ndarray, groups: int, cache_bytes: int, threads: int
+) -> Level:
+    """Return the level for a whole problem, whose cache and all below it fit in `cache_bytes`."""
+    count = len(variables)
+    if count <= whole_limit(source):
+        return WholeLevel(source, variables, groups, Work())
+    items = min(cache_bytes // source.dtype.itemsize, 3 * count * padded(count) // 2)
+    while True:
+        try:
+            memory = aligned_empty(items, source.dtype)
+        except MemoryError:  # cache_size is a ceiling, and may exceed what the machine will promise
+            items //= 4
+        else:
+            return CachedLevel(source, variables, groups, Work(), memory, threads)

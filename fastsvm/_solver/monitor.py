@@ -1,0 +1,77 @@
+"""The clock and the progress line, shared by all threads of one fit."""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+import time
+
+from fastsvm._compile.jit import compile_seconds
+from fastsvm._compile.threads import checkpoint
+
+
+class ProgressLine:
+    """One updating line on stderr, or an occasional plain one when that is not a terminal."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled and sys.stderr is not None
+        self._terminal = self._enabled and sys.stderr.isatty()
+        self._interval = 0.1 if self._terminal else 2.0
+        self._due, self._width = time.perf_counter() + self._interval, 0
+        self._lock = threading.Lock()
+
+    def is_due(self) -> bool:
+        """Whether it is time to show something."""
+        return self._enabled and time.perf_counter() >= self._due
+
+    def show(self, text: str, last: bool = False) -> None:
+        """Show `text`; the last one stays on the screen."""
+        if not self._enabled:
+            return
+        with self._lock:
+            self._due = time.perf_counter() + self._interval
+            line = f"\r{text:<{self._width}}" if self._terminal else text
+            self._width = len(text)
+            end = "" if self._terminal and not last else "\n"
+            print(line, end=end, file=sys.stderr, flush=True)
+
+
+class Monitor:
+    """What solvers consult between their bounded steps."""
+
+    def __init__(self, max_time: float | None = None, verbose: bool = False) -> None:
+        self._started = time.perf_counter() - compile_seconds()
+        self._max_time = math.inf if max_time is None else max_time
+        self._line = ProgressLine(verbose)
+        self._lock = threading.Lock()
+        self._done = self._total = 0
+        self._state = "starting"
+
+    @property
+    def seconds(self) -> float:
+        """The time since the fit began, less any spent on compiling."""
+        return max(0.0, time.perf_counter() - compile_seconds() - self._started)
+
+    def out_of_time(self) -> bool:
+        """Whether `max_time` has passed. Raises if the fit has been interrupted."""
+        checkpoint()
+        return self.seconds >= self._max_time
+
+    def expect(self, problems: int) -> None:
+        """Announce further problems."""
+        self._total += problems
+
+    def finish(self, problems: int = 1) -> None:
+        """Count solved problems."""
+        with self._lock:
+            self._done += problems
+
+    def report(
+        self, gap: float, tol: float, support: int | None = None, last: bool = False
+    ) -> None:
+        """Show where a solver stands, if it is time."""
+        if last or self._line.is_due():
+            text = f"solved {self._done}/{self._total}, KKT gap {gap:.2g} (tol {tol:g})"
+            text += "" if support is None else f", {support} support vectors"
+            self._line.show(f"{text}, {self.seconds:.1f} s", last)

@@ -1,0 +1,208 @@
+"""An active-set Newton method for blocks on which SMO crawls: unscaled features, or a huge C.
+
+A *basis* of free variables moves together along p, where H p = g - G mu and G'p = 0. G marks the
+groups, and H = K + s G G' + ridge I, which curves like K along feasible directions. An exact line
+search follows p until the optimum or a bound. A variable that meets its bound leaves the basis;
+at the optimum, the worst violator joins. The Cholesky factor of H is updated each time, so a pivot
+costs O(basis x block), and the number of pivots hardly depends on the conditioning. Where K is
+singular, the ridge makes p a long step through its null space, which ends at a bound.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsvm._compile.jit import inline, jit
+from fastsvm._compile.simd import fma, item, lane_sum, lanes, load, splat, store
+from fastsvm._gram.layout import Evaluator, whole_strips
+from fastsvm._solver.smo import Tile, add_row, move, room, tile_row
+
+_RIDGE = 2.0**-50  # relative to the kernel's size
+
+
+class Basis(NamedTuple):
+    """The method's state, kept between bounded calls."""
+
+    members: np.ndarray  # variables; the last item counts them
+    factor: np.ndarray  # lower triangular L, with L L' = H
+    solved: np.ndarray  # L^-1 times each group's marks, and in the last row the direction
+    products: np.ndarray  # K p
+
+    @classmethod
+    def empty(cls, count: int) -> Basis:
+        """Allocate for a block of `count` variables."""
+        members, factor = np.zeros(count + 1, np.int64), np.empty((count, count))
+        return cls(members, factor, np.zeros((3, count)), np.empty(count + 64))
+
+
+@inline
+def _dot(a: np.ndarray, b: np.ndarray, count: int) -> float:
+    sums, whole = splat(a, 0.0), count & -lanes(a)
+    for k in range(0, whole, lanes(a)):
+        sums = fma(load(a, k), load(b, k), sums)
+    total = lane_sum(sums)
+    for k in range(whole, count):
+        total += item(a, k) * item(b, k)
+    return total
+
+
+@inline
+def _forward(factor: np.ndarray, x: np.ndarray, size: int) -> None:
+    """x = L^-1 x."""
+    for r in range(size):
+        store(x, r, (item(x, r) - _dot(factor[r], x, r)) / item(factor, (r, r)))
+
+
+@inline
+def _backward(factor: np.ndarray, x: np.ndarray, size: int) -> None:
+    """x = L'^-1 x."""
+    for r in range(size - 1, -1, -1):
+        value = item(x, r) / item(factor, (r, r))
+        store(x, r, value)
+        for c in range(r):
+            store(x, c, item(x, c) - value * item(factor, (r, c)))
+
+
+@inline
+def _join(basis: Basis, variables: np.ndarray, k: int, row: np.ndarray, scale: float) -> None:
+    """Add variable k, whose kernel row is given."""
+    size = basis.members[-1]
+    new = basis.factor[size]
+    for m in range(size):
+        other = basis.members[m]
+        new[m] = row[other] + scale * (variables[other].group == variables[k].group)
+    _forward(basis.factor, new, size)
+    pivot = row[k] + scale - _dot(new, new, size)
+    new[size] = (abs(pivot) + _RIDGE * scale) ** 0.5
+    basis.members[size], basis.members[-1] = k, size + 1
+
+
+@inline
+def _leave(basis: Basis, position: int) -> None:
+    """Drop a row of L, and rotate pairs of columns until it is triangular again."""
+    factor, size = basis.factor, basis.members[-1] - 1
+    cosines, sines = basis.solved[0], basis.solved[1]
+    for r in range(position, size):
+        basis.members[r] = basis.members[r + 1]
+        for c in range(position + 1):
+            store(factor, (r, c), item(factor, (r + 1, c)))
+        carried = item(factor, (r + 1, position))
+        for c in range(position, r + 1):
+            following = item(factor, (r + 1, c + 1))
+            if c == r:
+                length = (carried * carried + following * following) ** 0.5
+                cosines[c], sines[c] = carried / length, following / length
+            store(factor, (r, c), item(cosines, c) * carried + item(sines, c) * following)
+            carried = item(cosines, c) * following - item(sines, c) * carried
+    basis.members[-1] = size
+
+
+@inline
+def _direction(basis: Basis, variables: np.ndarray, groups: int, levels: np.ndarray) -> None:
+    """Leave p in the last row of `solved`. Gradients are taken relative to `levels`."""
+    size, p = basis.members[-1], basis.solved[2]
+    for m in range(size):
+        v = variables[basis.members[m]]
+        basis.solved[0, m], basis.solved[1, m] = v.group == 0, v.group == 1
+        p[m] = v.gradient - levels[v.group]
+    _forward(basis.factor, p, size)
+    for group in range(groups):  # project out the marks, by Gram-Schmidt
+        marks = basis.solved[group]
+        _forward(basis.factor, marks, size)
+        _project_out(marks, basis.solved[0], size * group)
+        _project_out(p, marks, size)
+    _backward(basis.factor, p, size)
+    for group in range(groups):  # the sums must hold to the last digit, whatever the conditioning
+        for m in range(size):
+            basis.solved[0, m] = variables[basis.members[m]].group == group
+        _project_out(p, basis.solved[0], size)
+
+
+@inline
+def _project_out(x: np.ndarray, along: np.ndarray, size: int) -> None:
+    length = _dot(along, along, size)
+    share = _dot(x, along, size) / length if length > 0 else 0.0
+    for m in range(size):
+        store(x, m, item(x, m) - share * item(along, m))
+
+
+@inline
+def _line_search(basis: Basis, variables: np.ndarray, tile: Tile, levels: np.ndarray) -> int:
+    """Follow p. Return the position that met a bound, or -1 at the optimum."""
+    size, count, p, products = basis.members[-1], len(variables), basis.solved[2], basis.products
+    for k in range(whole_strips(count)):
+        store(products, k, 0.0)
+    for m in range(size):
+        add_row(products, p[m], tile.rows[tile.slots[basis.members[m]]], count)
+    slope = curvature = 0.0
+    step, blocked = np.inf, -1
+    for m in range(size):
+        v = variables[basis.members[m]]
+        slope += p[m] * (v.gradient - levels[v.group])
+        curvature += p[m] * (products[basis.members[m]] + _RIDGE * v.size * v.size * p[m])
+        if p[m] != 0 and room(v, p[m]) / abs(p[m]) < step:
+            step, blocked = room(v, p[m]) / abs(p[m]), m
+    if curvature > 0 and slope < step * curvature:
+        step, blocked = slope / curvature, -1
+    if not (slope > 0 and step < np.inf):
+        return -1
+    for m in range(size):
+        v = variables[basis.members[m]]
+        if p[m] != 0:
+            move(v, step * p[m])
+        v.settled = v.coef
+    for k in range(count):
+        variables[k].gradient -= step * item(products, k)
+    return blocked
+
+
+@inline
+def _worst_violator(basis: Basis, variables: np.ndarray, levels: np.ndarray, least: float) -> int:
+    """Update `levels` from the basis; return the variable that strays most from its level, or -1."""
+    for m in range(basis.members[-1]):
+        v = variables[basis.members[m]]
+        levels[v.group] = v.gradient
+    worst = -1
+    for k in range(len(variables)):
+        v = variables[k]
+        excess = v.gradient - levels[v.group]
+        if abs(excess) > least and room(v, excess) > 0:
+            worst, least = k, abs(excess)
+    return worst
+
+
+@jit
+def pivot(
+    evaluator: Evaluator,
+    tile: Tile,
+    variables: np.ndarray,
+    basis: Basis,
+    groups: int,
+    levels: np.ndarray,
+    scale: float,
+    goal: float,
+    budget: int,
+) -> int:
+    """Move settled variables, and keep them settled, until their gap is at most `goal`.
+
+    Returns the pivots taken. `scale` is the kernel's size. Call again after `budget` to go on.
+    """
+    for pivots in range(budget):
+        _direction(basis, variables, groups, levels)
+        blocked = _line_search(basis, variables, tile, levels)
+        if blocked >= 0:
+            _leave(basis, blocked)
+            continue
+        k = _worst_violator(basis, variables, levels, goal / 2)
+        if k < 0:
+            return pivots
+        is_member = False
+        for m in range(basis.members[-1]):
+            is_member |= basis.members[m] == k
+        if not is_member:  # else the last solve was inexact, and the next one refines it
+            _join(
+                basis, variables, k, tile.rows[tile_row(evaluator, tile, k, len(variables))], scale
+            )
+    return budget

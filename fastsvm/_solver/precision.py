@@ -1,0 +1,69 @@
+"""Float32 rows are a speed-up that has to be earned: who may try them, and the float64 check."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastsvm._data.matrix import Matrix
+from fastsvm._gram.expansion import Expansion
+from fastsvm._gram.formula import Formula
+from fastsvm._gram.source import FLOAT32, FLOAT64, Source, bind
+from fastsvm._solver.level import Level
+from fastsvm._solver.selection import Violators
+
+#: With float32 rows the solver aims at this share of `tol`, which leaves room for their error.
+FLOAT32_AIM = 0.8
+#: Float64 gradients are updated many times over, so their error may be this many times `doubt`.
+DRIFT = 30.0
+
+_FLOAT32_FROM_ROWS = 400
+_FLOAT32_FROM_TOL = 5e-5
+_PROBES = 48
+_PROBE_SAFETY = 6.0
+
+
+def choose_source(formula: Formula, X: Matrix, tol: float, largest_box: float) -> Source:
+    """Bind in float32 if the problem is large enough to gain, and tame enough to allow it."""
+    if len(X) >= _FLOAT32_FROM_ROWS and tol >= _FLOAT32_FROM_TOL and largest_box < np.inf:
+        source = bind(formula, X, FLOAT32)
+        size = float(source.sizes.max())
+        if 1e-4 < size < 1e4 and source.rounding * size * largest_box < 10 * tol:
+            return source
+        return source.exact
+    return bind(formula, X, FLOAT64)
+
+
+def recheck(level: Level, doubt: float, allowed: float, threads: int) -> float:
+    """Recompute in float64 the gradients that could decide the gap; return the doubt that remains.
+
+    `doubt` is cautious, so when it casts suspicion on many, a few probes first measure the errors
+    that really occur. If those leave the gap within `allowed`, the rest are spared.
+    """
+    variables = level.variables
+    support = variables.take(np.flatnonzero(variables["coef"]))
+    rows = support["row"].astype(np.int64)
+    expansion = Expansion(level.source.exact, rows, support["coef"][None], [len(rows)])
+
+    def correct(places: np.ndarray) -> np.ndarray:
+        chosen = variables.take(places)
+        exact = (
+            chosen["target"] - expansion.at_samples(chosen["row"].astype(np.int64), threads).ravel()
+        )
+        variables["gradient"][places] = exact
+        level.work.kernel_evaluations += len(places) * len(rows)
+        return np.abs(exact - chosen["gradient"])
+
+    suspects = Violators(variables, level.surveys, 2 * doubt).all()
+    if len(suspects) > 2 * _PROBES:
+        sizes = variables["size"][suspects]
+        by_size = np.argsort(sizes, kind="stable")
+        probes = by_size[np.linspace(0, len(suspects) - 1, _PROBES).astype(np.int64)]
+        errors = correct(suspects[probes]) / np.maximum(sizes[probes], 1e-3 * sizes.max() + 1e-300)
+        doubt = min(doubt, _PROBE_SAFETY * errors.max() * sizes.max())
+        level.resurvey()
+        if level.gap + 2 * doubt <= allowed:
+            return doubt
+        suspects = Violators(variables, level.surveys, 2 * doubt).all()
+    correct(suspects)
+    level.resurvey()
+    return 0.0

@@ -1,0 +1,100 @@
+"""Share many problems on one source between threads, within one `cache_size`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from fastsvm._compile.threads import run_tasks
+from fastsvm._gram.source import Source, StoredSource
+from fastsvm._gram.whole import whole_gram
+from fastsvm._solver.batch import solve_batch
+from fastsvm._solver.block import Block, whole_limit
+from fastsvm._solver.monitor import Monitor
+from fastsvm._solver.problem import Problem, Settings, Solution
+from fastsvm._solver.solver import Solver
+
+_STORE_FROM_COST = 2.5  # nanoseconds an entry, from which a stored Gram matrix is faster
+_BATCH_NANOSECONDS = 4e6
+
+
+class Series(NamedTuple):
+    """The size of some problems on the same rows, which are only built when their turn comes."""
+
+    variables: int
+    index_entries: int
+    length: int = 1
+
+
+def stored_if_worthwhile(
+    source: Source, reuse: float, settings: Settings
+) -> tuple[Source, Settings]:
+    """Compute the whole Gram matrix once, if it fits the cache and would be needed `reuse` times."""
+    needed = len(source.X) ** 2 * source.dtype.itemsize
+    is_costly = source.cost * reuse > _STORE_FROM_COST * 1.5 and source.cost > 1.0
+    if reuse < 1.4 or not is_costly or needed > settings.cache_bytes or not source.is_compiled:
+        return source, settings
+    stored = StoredSource(whole_gram(source, settings.threads), source)
+    return stored, settings._replace(cache_bytes=settings.cache_bytes - needed)
+
+
+def _plan_tasks(source: Source, series: Sequence[Series], limit: int) -> list[list[int]]:
+    """Group the small series into batches; large ones go alone, and first."""
+    large = sorted(
+        (k for k, s in enumerate(series) if s.variables > limit), key=lambda k: -series[k].variables
+    )
+    tasks, batch, nanoseconds = [[k] for k in large], [], 0.0
+    for k, (count, _, length) in enumerate(series):
+        if count <= limit:
+            batch.append(k)
+            nanoseconds += count * (count * source.cost / 4 + 200 * length)
+            if nanoseconds > _BATCH_NANOSECONDS:
+                tasks.append(batch)
+                batch, nanoseconds = [], 0.0
+    return [*tasks, batch] if batch else tasks
+
+
+def solve_all(
+    source: Source,
+    series: Sequence[Series],
+    build: Callable[[int], list[Problem]],
+    accept: Callable[[int, list[Solution]], None],
+    settings: Settings,
+    monitor: Monitor,
+) -> None:
+    """Solve `build(k)` for each series k, and hand its solutions to `accept`, on any thread.
+
+    Threads take whole tasks when there are enough of them, and slices of a problem's rows if not.
+    """
+    in_python = not source.is_compiled
+    limit = 0 if in_python else whole_limit(source)
+    tasks = _plan_tasks(source, series, limit)
+    small = [s for s in series if s.variables <= limit]
+    by_task = not in_python and (len(small) == len(series) or len(tasks) >= 2 * settings.threads)
+    workers = min(settings.threads, len(tasks)) if by_task else 1
+    if workers > 1:
+        settings = settings._replace(threads=1, cache_bytes=settings.cache_bytes // workers)
+    room = (
+        max((s.variables for s in small), default=0),
+        max((s.index_entries for s in small), default=0),
+    )
+    blocks: dict[int, Block] = {}
+    monitor.expect(sum(s.length for s in series))
+
+    def run(task: list[int]) -> None:
+        problems = [problem for k in task for problem in build(k)]
+        if series[task[0]].variables > limit:
+            solutions = Solver(source, settings, monitor).solve_in_turn(problems)
+        else:
+            thread = threading.get_ident()
+            blocks[thread] = blocks.get(thread) or Block(source, *room)
+            solutions = solve_batch(blocks[thread], problems, settings, monitor)
+        monitor.finish(len(solutions))
+        monitor.report(solutions[-1].gap, settings.tol)
+        first = 0
+        for k in task:
+            accept(k, solutions[first : first + series[k].length])
+            first += series[k].length
+
+    run_tasks(run, tasks, workers)

@@ -1,0 +1,189 @@
+"""Drive a problem of any size to a solution that keeps the `tol` promise, or say why not."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fastsvm._gram.source import FLOAT32, Source
+from fastsvm._solver.level import Level, top_level
+from fastsvm._solver.monitor import Monitor
+from fastsvm._solver.precision import DRIFT, FLOAT32_AIM, recheck
+from fastsvm._solver.problem import (
+    PROMISE,
+    Outcome,
+    Problem,
+    Settings,
+    Solution,
+    Work,
+    make_feasible,
+)
+from fastsvm._solver.selection import Violators
+from fastsvm._solver.stepper import Stepper
+
+_SHRUNK_GAP_SHARE = 0.1  # shrunk variables are looked at again when the gap has fallen this far
+_SHRUNK_ROUNDS = 60  # or after this many rounds
+_RECHECKS = 4
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+def iteration_limit(settings: Settings, count: int) -> int:
+    """Return `max_iter`, or for -1 a limit that only a hopeless problem reaches."""
+    return settings.max_iter if settings.max_iter >= 0 else 10_000_000 + 2000 * count
+
+
+class _Watchdog:
+    """Notices when neither the gap nor the objective has improved for many rounds."""
+
+    def __init__(self, count: int) -> None:
+        self._patience = 50 + count // 100
+        self._gap, self._objective, self._idle = math.inf, -math.inf, 0
+
+    def has_stalled(self, level: Level) -> bool:
+        objective = sum(state.objective for state in level.surveys)
+        self._idle += 1
+        if level.gap < 0.9 * self._gap or objective > self._objective + 1e-7 * abs(objective):
+            self._gap, self._objective, self._idle = min(self._gap, level.gap), objective, 0
+        return self._idle > self._patience
+
+
+class Solver:
+    """Solves problems in turn. Those on the same rows share its cache and its gradients."""
+
+    def __init__(self, source: Source, settings: Settings, monitor: Monitor) -> None:
+        self._source, self._settings, self._monitor = source, settings, monitor
+        self._top: Level | None = None
+        self._peak_doubt = 0.0
+
+    def solve_in_turn(self, problems: list[Problem]) -> list[Solution]:
+        """Solve problems that may start from each other's solutions."""
+        solutions: list[Solution] = []
+        for problem in problems:
+            if problem.back:
+                problem.variables["coef"] = (
+                    problem.scale * solutions[-problem.back].variables["coef"]
+                )
+            solutions.append(self.solve(problem))
+        return solutions
+
+    def solve(self, problem: Problem, work: Work | None = None) -> Solution:
+        """Solve `problem`, in place; `work` is what has been spent on it already."""
+        self._unit, self._tol = problem.unit, self._settings.tol
+        self._noise = _EPSILON * float(np.abs(problem.variables["target"]).max())
+        work = work or Work()
+        for group, total in enumerate(problem.sums):
+            make_feasible(problem.variables, group, total)
+        while True:
+            level = self._adopt(problem, work)
+            outcome = self._solve_and_check(level)
+            if level.source.dtype != FLOAT32 or outcome not in (Outcome.ROUNDING, Outcome.STALLED):
+                break
+            del level
+            self._source, self._top = self._source.exact, None
+        top = self._top
+        assert top is not None
+        unit = self._unit_now(top)
+        gap = max(top.gap, 0.0) + (2 * top.doubt if outcome == Outcome.ROUNDING else 0.0)
+        gap = gap / unit if unit > 0 else math.inf
+        return Solution(top.variables, tuple(s.level for s in top.surveys), gap, outcome, work)
+
+    def _adopt(self, problem: Problem, work: Work) -> Level:
+        """Make `problem` the top level, with settled gradients."""
+        variables, level, settings = problem.variables, self._top, self._settings
+        variables["size"] = self._source.sizes.take(variables["row"])
+        if level is not None and np.array_equal(level.variables["row"], variables["row"]):
+            old, level.variables = level.variables, variables
+            variables["gradient"] = variables["target"] - old["target"] + old["gradient"]
+            variables["settled"] = old["settled"]
+        else:
+            level = self._top = None  # frees the old cache before the new one is taken
+            variables["gradient"], variables["settled"], self._peak_doubt = (
+                variables["target"],
+                0,
+                0,
+            )
+            groups = len(problem.sums)
+            level = top_level(
+                self._source, variables, groups, settings.cache_bytes, settings.threads
+            )
+        self._top, level.work = level, work
+        limit = iteration_limit(settings, len(variables))
+        self._stepper = Stepper(self._source, work, limit, self._monitor)
+        level.settle(np.arange(len(variables)))
+        return level
+
+    def _unit_now(self, level: Level) -> float:
+        return self._unit or (level.surveys[1].level - level.surveys[0].level) / 2
+
+    def _goal(self, level: Level) -> float:
+        """Return the gap to stop at: `tol`, less room for rounding, but not below the rounding."""
+        wanted, doubt = self._tol * self._unit_now(level), level.doubt + self._noise
+        if level.source.dtype == FLOAT32:
+            return max(FLOAT32_AIM * wanted, 1e-3 * doubt)
+        return max(min(wanted, PROMISE * wanted - 2 * doubt), doubt)
+
+    def _solve_and_check(self, level: Level) -> Outcome:
+        in_float32 = level.source.dtype == FLOAT32
+        for _ in range(_RECHECKS):
+            outcome = self._descend_from_top(level)
+            if outcome != Outcome.CONVERGED:
+                return outcome
+            doubt = level.doubt if in_float32 else DRIFT * self._peak_doubt
+            if not self._keeps_promise(level, doubt):
+                allowed = PROMISE * self._tol * self._unit_now(level)
+                doubt = recheck(level, doubt, allowed, self._settings.threads)
+            floor = self._noise + (0.0 if in_float32 else level.doubt)
+            if self._keeps_promise(level, max(doubt, floor)):
+                return Outcome.CONVERGED
+            if level.gap <= self._goal(level):
+                break
+        return Outcome.ROUNDING
+
+    def _keeps_promise(self, level: Level, doubt: float) -> bool:
+        unit = self._unit_now(level)
+        return unit > 0 and max(level.gap, 0.0) + 2 * doubt <= PROMISE * self._tol * unit
+
+    def _descend_from_top(self, level: Level) -> Outcome:
+        """Improve until the gap over all variables is at the goal."""
+        watchdog = _Watchdog(len(level.variables))
+        while True:
+            self._peak_doubt = max(self._peak_doubt, level.doubt)
+            goal = self._goal(level)
+            if level.gap <= goal:
+                return Outcome.CONVERGED
+            if (outcome := self._reason_to_stop()) is not None:
+                return outcome
+            if watchdog.has_stalled(level):
+                return Outcome.STALLED
+            # A margin that is still a guess says little about the gap that will be needed.
+            self._round(level, goal if self._unit else max(goal, level.gap * 1e-2))
+
+    def _reason_to_stop(self) -> Outcome | None:
+        if self._monitor.out_of_time():
+            return Outcome.MAX_TIME
+        if self._stepper.remaining <= 0:
+            return Outcome.MAX_ITER if self._settings.max_iter >= 0 else Outcome.STALLED
+        return Outcome.STALLED if self._stepper.needs_float64 else None
+
+    def _round(self, level: Level, goal: float) -> None:
+        """Improve `level` directly, or through a shrunk level of the variables that still matter."""
+        assert self._top is not None
+        support = sum(state.support for state in self._top.surveys)
+        self._monitor.report(level.gap, self._tol, support)
+        violators = Violators(level.variables, level.surveys)
+        if not (self._settings.shrinking and level.is_worth_shrinking(violators.count)):
+            level.improve(self._stepper, violators, goal)
+            return
+        places = violators.all()
+        shrunk = level.shrunk(places)
+        shrunk.resurvey()
+        goal = max(goal, level.gap * _SHRUNK_GAP_SHARE)
+        for _ in range(_SHRUNK_ROUNDS):
+            self._round(shrunk, goal)
+            at_noise = shrunk.source.dtype != FLOAT32 and shrunk.gap <= shrunk.doubt
+            if shrunk.gap <= goal or at_noise or self._reason_to_stop() is not None:
+                break
+        level.variables["coef"][places] = shrunk.variables["coef"]
+        del shrunk  # its cache lies in memory that this level may now fill
+        level.settle(places)
