@@ -1,7 +1,7 @@
 """`exp` and `tanh` on vectors, which LLVM would otherwise compute a lane at a time.
 
-With x = n log 2 + r and |r| <= log(2) / 2, exp(x) = 2^n (1 + r q(r)), where q is the Taylor series
-of expm1(r) / r and 2^n is written straight into the exponent bits.
+With x = n log 2 + r and |r| <= log(2) / 2, exp(x) = 2^n (1 + r q(r)), where the polynomial q stands
+for expm1(r) / r and 2^n is written straight into the exponent bits.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
@@ -19,16 +20,21 @@ class _Format(NamedTuple):
     bits: int
     mantissa_bits: int
     bias: int
-    degree: int  # the first omitted term is below half a unit in the last place
-    log2_head: float  # short enough that n times it is exact
-    log2_tail: float
+    terms: int  # enough that q's error is below half a unit in the last place
 
 
-_FORMATS = {
-    "f32": _Format(32, 23, 127, 7, 355 / 512, math.log(2) - 355 / 512),
-    "f64": _Format(64, 52, 1023, 13, 0.6931471803691238, 1.9082149292705877e-10),
-}
+_FORMATS = {"f32": _Format(32, 23, 127, 6), "f64": _Format(64, 52, 1023, 11)}
 _TANH_SATURATES = 20.0
+
+
+def _coefficients(terms: int) -> list[float]:
+    """Shorten q's Taylor series by Chebyshev economisation, which spreads the error evenly."""
+    half = math.log(2) / 2
+    series = np.array([half**k / math.factorial(k + 1) for k in range(terms + 4)])
+    while len(series) > terms:
+        chebyshev = np.polynomial.chebyshev.cheb2poly([0] * (len(series) - 1) + [1])
+        series = (series - series[-1] / chebyshev[-1] * chebyshev)[:-1]
+    return [float(term) / half**k for k, term in enumerate(series)]
 
 
 def _constant(like: Any, value: float) -> Any:
@@ -44,11 +50,10 @@ def _reduce(builder: Any, x: Any) -> tuple[Any, Any, Any]:
     rounder = _constant(x, 1.5 * 2.0**form.mantissa_bits + form.bias)
     rounded = emit_fma(builder, x, _constant(x, 1 / math.log(2)), rounder)
     n = builder.fsub(rounded, rounder)
-    r = emit_fma(builder, n, _constant(x, -form.log2_head), x)
-    r = emit_fma(builder, n, _constant(x, -form.log2_tail), r)
-    q = _constant(x, 1 / math.factorial(form.degree))
-    for power in range(form.degree - 1, 0, -1):
-        q = emit_fma(builder, q, r, _constant(x, 1 / math.factorial(power)))
+    r = emit_fma(builder, n, _constant(x, -math.log(2)), x)  # errs less than x's own rounding
+    *rest, q = (_constant(x, term) for term in _coefficients(form.terms))
+    for term in reversed(rest):
+        q = emit_fma(builder, q, r, term)
     bits = builder.bitcast(rounded, ir.VectorType(ir.IntType(form.bits), x.type.count))
     return builder.bitcast(builder.shl(bits, _constant(bits, form.mantissa_bits)), x.type), r, q
 

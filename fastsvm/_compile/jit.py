@@ -7,12 +7,16 @@ every array in.
 
 from __future__ import annotations
 
+import functools
+import gc
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from numba.core import registry, types
+from numba.core import compiler, registry, types, typing
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.typing import templates
+from numba.extending import lower_builtin
 
 from fastsvm._compile.cache import MachineCodeCache
 
@@ -26,6 +30,22 @@ _OPTIONS = {
     "no_rewrites": True,
     "_nrt": False,
 }
+_TARGET = registry.cpu_target
+
+
+def _plain(argument_types: Any) -> tuple[Any, ...]:
+    """Forget constants, for each of which Numba would compile another copy."""
+    return tuple(types.unliteral(kind) for kind in argument_types)
+
+
+class _Pipeline(compiler.Compiler):
+    """Skips Numba's passes over single functions, which those over the whole module repeat."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = self.state.targetctx.codegen().create_library(function.__name__)
+        self.state.library.enable_object_caching()
+        self.state.library._optimize_functions = lambda module: None
+        return super().compile_extra(function)
 
 
 class _Dispatcher(registry.CPUDispatcher):
@@ -33,14 +53,17 @@ class _Dispatcher(registry.CPUDispatcher):
 
     def compile(self, signature: Any) -> Any:
         with global_compiler_lock:
-            before, started = _Dispatcher.seconds, time.perf_counter()
-            result = super().compile(signature)
-            _Dispatcher.seconds = before + time.perf_counter() - started
-            return result
+            before, started, collects = _Dispatcher.seconds, time.perf_counter(), gc.isenabled()
+            gc.disable()  # the compiler makes millions of objects, and hardly any garbage
+            try:
+                return super().compile(signature)
+            finally:
+                _Dispatcher.seconds = before + time.perf_counter() - started
+                if collects:
+                    gc.enable()
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
-        # Numba would otherwise compile another copy for each constant argument.
-        return super().get_call_template(tuple(types.unliteral(arg) for arg in args), kws)
+        return super().get_call_template(_plain(args), kws)
 
 
 def compile_seconds() -> float:
@@ -48,23 +71,52 @@ def compile_seconds() -> float:
     return _Dispatcher.seconds
 
 
-def _compiled(function: Function, cached: bool, **options: bool) -> Function:
-    dispatcher = _Dispatcher(function, locals={}, targetoptions={**_OPTIONS, **options})
-    if cached:
-        dispatcher._cache = MachineCodeCache(function)
+def _cached(function: Function, **options: bool) -> Function:
+    options = {**_OPTIONS, **options}
+    dispatcher = _Dispatcher(function, locals={}, targetoptions=options, pipeline_class=_Pipeline)
+    dispatcher._cache = MachineCodeCache(function)
     return cast(Function, dispatcher)
 
 
 def jit(function: Function) -> Function:
     """Compile a function that Python calls. It should be bounded in time and return scalars."""
-    return _compiled(function, cached=True)
+    return _cached(function)
 
 
 def routine(function: Function) -> Function:
     """Compile a function that is only called by address (see `indirect`)."""
-    return _compiled(function, cached=True, no_cpython_wrapper=True)
+    return _cached(function, no_cpython_wrapper=True)
+
+
+@functools.cache
+def _translate(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
+    """Lower a helper to LLVM, but leave optimising and machine code to its callers."""
+    options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
+    flags = compiler.Flags()
+    _TARGET.options.parse_as_flags(flags, options)
+    flags.no_compile = True
+    library = _TARGET.target_context.codegen().create_library(function.__name__)
+    library._optimize_final_module = library._optimize_functions = lambda *_: None
+    library._finalize_final_module = lambda: setattr(library, "_finalized", True)
+    contexts = _TARGET.typing_context, _TARGET.target_context
+    return compiler.compile_extra(*contexts, function, argument_types, None, flags, {}, library)
 
 
 def inline(function: Function) -> Function:
-    """Compile a helper that only exists inside its compiled callers."""
-    return _compiled(function, cached=False, no_cpython_wrapper=True, forceinline=True)
+    """Let compiled code use a helper. To Python it remains a plain function."""
+
+    class Call(templates.AbstractTemplate):
+        key = staticmethod(function)
+
+        def generic(self, args: Any, kws: Any) -> Any:
+            result = _translate(function, _plain(args)).signature
+            return typing.signature(result.return_type, *result.args)
+
+    @lower_builtin(function, types.VarArg(types.Any))
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = _translate(function, signature.args)
+        context.add_linking_libs([result.library])
+        return context.call_internal(builder, result.fndesc, signature, values)
+
+    templates.infer_global(function, types.Function(Call))
+    return function

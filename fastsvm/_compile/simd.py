@@ -259,6 +259,12 @@ def load_like(typing: Any, array: Any, index: Any, like: Any) -> Any:
 
 
 @intrinsic
+def load_two(typing: Any, array: Any, index: Any) -> Any:
+    """As `load`, twice as wide, so that a long chain of operations keeps the CPU busy."""
+    return _load(Vector(array.dtype, 2 * _vector_for(array).count), array, index)
+
+
+@intrinsic
 def item(typing: Any, array: Any, index: Any) -> Any:
     """`array[index]` without the test for a negative index."""
 
@@ -279,6 +285,21 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
         builder.store(values[2], builder.bitcast(pointer, ir.PointerType(values[2].type)), align=1)
 
     return types.none(array, index, value if count > 1 else array.dtype), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Ask for the cache line of `array[index]` ahead of its use."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = _pointer(context, builder, signature.args, values, 1)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, keep_close, is_data = _INT32(0), _INT32(2), _INT32(1)
+        pointer = builder.bitcast(pointer, cgutils.voidptr_t)
+        builder.call(function, [pointer, for_reading, keep_close, is_data])
+
+    return types.none(array, index), generate
 
 
 @intrinsic

@@ -13,6 +13,7 @@ from numba.core.compiler_lock import global_compiler_lock
 Task = TypeVar("Task")
 
 _MOST_THREADS = 256
+_WAKING_NANOSECONDS = 1e5
 _POLL_SECONDS = 0.1  # Windows delivers Ctrl-C only between waits
 _pool: ThreadPoolExecutor
 _local = threading.local()
@@ -49,6 +50,11 @@ def thread_count(n_jobs: int | None) -> int:
         if limit.isdecimal() and int(limit) > 0:
             cores = min(cores, int(limit))
     return max(1, cores + 1 + n_jobs)
+
+
+def threads_for(nanoseconds: float, threads: int) -> int:
+    """Return how many of `threads` a job of this length repays waking."""
+    return max(1, min(threads, int(nanoseconds / _WAKING_NANOSECONDS)))
 
 
 def checkpoint() -> None:

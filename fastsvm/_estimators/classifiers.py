@@ -84,7 +84,7 @@ class KernelClassifier(KernelMachine, Classifier):
         """
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
-        return self._apply(X, self._labels)
+        return self._apply(X, self._labels, signs_only=not self.break_ties)
 
     def _labels(self, values: np.ndarray) -> np.ndarray:
         return self.classes_.take(winners(values, len(self.classes_), self.break_ties))

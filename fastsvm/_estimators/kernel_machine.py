@@ -140,7 +140,7 @@ class KernelMachine(Estimator):
     def _adopt(self, plan: Plan, trained: Trained, seconds: float) -> None:
         """Report what went wrong, and then become the trained model."""
         outcome, gap, model = max(trained.outcomes), max(trained.gaps), trained.model
-        if plan.request.formulation.C == np.inf and outcome in (Outcome.ROUNDING, Outcome.STALLED):
+        if np.inf == plan.request.formulation.C and outcome in (Outcome.ROUNDING, Outcome.STALLED):
             self._require_attainable(gap)
         if not (np.isfinite(model.dual_coef).all() and np.isfinite(model.intercept).all()):
             raise ValueError("The solution overflows float64. Scale the data, or lower C.")
@@ -173,10 +173,10 @@ class KernelMachine(Estimator):
         hint = " A precomputed kernel needs a column for each training row."
         return super()._wrong_width(width) + hint * isinstance(self._model.kernel, str)
 
-    def _apply(self, X: Any, finish: Finish) -> np.ndarray:
+    def _apply(self, X: Any, finish: Finish, signs_only: bool = False) -> np.ndarray:
         """Return `finish` of the decision values of X."""
         rows = self._open_for_prediction(X)
-        return self._model.apply(rows, finish, self.n_jobs)
+        return self._model.apply(rows, finish, self.n_jobs, signs_only)
 
     def _fitted_model(self) -> KernelModel:
         self._require_fitted()

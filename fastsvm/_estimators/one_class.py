@@ -113,7 +113,10 @@ class OneClassSVM(KernelMachine):
         -------
         ndarray of shape (n_samples,)
         """
-        return self._apply(X, lambda values: np.where(self._decisions(values) >= 0, 1, -1))
+        return self._apply(X, self._labels, signs_only=True)
+
+    def _labels(self, values: np.ndarray) -> np.ndarray:
+        return np.where(self._decisions(values) >= 0, 1, -1)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
         """Fit, and `predict` the same rows.

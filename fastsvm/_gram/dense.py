@@ -10,6 +10,8 @@ from fastsvm._compile.jit import inline, routine
 from fastsvm._compile.simd import absolute, fma, item, lanes, load, maximum, splat, store
 from fastsvm._gram.layout import DOT, SQUARED_BY_NORMS, SQUARED_DISTANCE, whole_strips
 
+_RUN = 128  # features packed at a time, so that the lines being filled stay in the first cache
+
 
 @routine
 def pack_dense(box: Any, ids: np.ndarray) -> None:
@@ -22,10 +24,12 @@ def pack_dense(box: Any, ids: np.ndarray) -> None:
         store(packing.ids, column, row)
         if samples.norms.size:
             store(packing.norms, (0, column), item(samples.norms, (0, row)))
-        lane = column & (step - 1)
-        first = (column - lane) * width + lane
-        for k in range(width):
-            store(panels, first + k * step, item(samples.values, row * width + k))
+    for first in range(0, whole_strips(len(ids)), step):
+        for run in range(0, width, _RUN):
+            for lane in range(step):
+                source, target = item(packing.ids, first + lane) * width, first * width + lane
+                for k in range(run, run + _RUN if run + _RUN < width else width):
+                    store(panels, target + k * step, item(samples.values, source + k))
 
 
 @inline

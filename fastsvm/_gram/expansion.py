@@ -1,4 +1,4 @@
-"""Weighted sums of kernel values in float64: what a decision function is made of."""
+"""Weighted sums of kernel values: what a decision function is made of."""
 
 from __future__ import annotations
 
@@ -7,14 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from fastsvm._compile.jit import jit
-from fastsvm._compile.simd import fma, lane_sum, lanes, load, splat
+from fastsvm._compile.jit import inline, jit
+from fastsvm._compile.simd import VECTOR_BYTES, fma, lane_sum, lanes, load, load_like, splat, widen
 from fastsvm._compile.threads import run_tasks
 from fastsvm._gram.layout import Evaluator, fill, whole_strips
 from fastsvm._gram.source import Source
 
-_LANES = 8
-_TASK_NANOSECONDS = 2e6
+_TASK_NANOSECONDS = 2e7
+
+
+@inline
+def _dot(values: np.ndarray, left: int, weights: np.ndarray, start: int, stop: int) -> float:
+    """Sum in float64 over whole vectors; `values` begins at column `left`."""
+    sums = widen(splat(values, 0.0))
+    for c in range(start, stop, lanes(values)):
+        sums = fma(widen(load(values, c - left)), load_like(weights, c, sums), sums)
+    return lane_sum(sums)
 
 
 @jit
@@ -40,14 +48,11 @@ def add_sums(
                 stop = bounds[s + 1] if bounds[s + 1] < right else right
                 for w in range(len(weights) if start < stop else 0):
                     for q in range(len(queries)):
-                        sums = splat(tile, 0.0)
-                        for c in range(start, stop, lanes(tile)):
-                            sums = fma(load(tile, (q, c - left)), load(weights, (w, c)), sums)
-                        out[top + q, s, w] += lane_sum(sums)
+                        out[top + q, s, w] += _dot(tile[q], left, weights[w], start, stop)
 
 
 class Expansion:
-    """Samples of a float64 source in consecutive segments, with rows of weights over them.
+    """Samples of a source in consecutive segments, with rows of weights over them.
 
     Each kernel value is computed once for all the rows of weights, in a tile that stays in cache.
     """
@@ -60,10 +65,10 @@ class Expansion:
         segments: Sequence[int] | np.ndarray,
     ) -> None:
         # Segments are padded to whole vectors with weightless copies of the first sample.
-        sizes = np.asarray(segments, np.int64)
-        self._bounds = np.concatenate([[0], np.cumsum(-(-sizes // _LANES) * _LANES)])
+        sizes, step = np.asarray(segments, np.int64), VECTOR_BYTES // source.dtype.itemsize
+        self._bounds = np.concatenate([[0], np.cumsum(-(-sizes // step) * step)])
         places = np.arange(len(ids)) + np.repeat(self._bounds[1:] - sizes.cumsum(), sizes)
-        places -= np.repeat(-sizes % _LANES, sizes)
+        places -= np.repeat(-sizes % step, sizes)
         spaced_ids = np.full(self._bounds[-1], ids[0] if len(ids) else 0)
         spaced_ids[places] = ids
         self._weights = np.zeros((len(weights), len(spaced_ids)))

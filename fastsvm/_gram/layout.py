@@ -75,11 +75,6 @@ def whole_strips(count: int) -> int:
     return (count + STRIP - 1) // STRIP * STRIP
 
 
-def padded(count: int) -> int:
-    """`whole_strips` for Python callers."""
-    return -(-count // STRIP) * STRIP
-
-
 @jit
 def pack(evaluator: Evaluator, ids: np.ndarray) -> None:
     """Make the samples `ids` the columns. Those that pad the last strip hold arbitrary values."""

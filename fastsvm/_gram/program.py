@@ -9,7 +9,7 @@ import numpy as np
 from fastsvm._compile.elementary import exp, tanh
 from fastsvm._compile.indirect import call
 from fastsvm._compile.jit import inline, routine
-from fastsvm._compile.simd import fma, lanes, load, splat, sqrt, store
+from fastsvm._compile.simd import fma, lanes, load, load_two, splat, sqrt, store
 from fastsvm._gram.layout import ADD, CUSTOM, EXP, POWER, SQRT
 
 
@@ -27,13 +27,13 @@ def _power(base: Any, exponent: int) -> Any:
 @inline
 def _transform(step: Any, out: np.ndarray, row: int, width: int) -> None:
     operation, exponent = step.operation, step.argument
-    scale, shift = splat(out, step.scale), splat(out, step.shift)
+    scale, shift = step.scale, step.shift
     if operation == EXP:  # the common case has a loop to itself
-        for c in range(0, width, lanes(out)):
-            store(out, (row, c), exp(fma(load(out, (row, c)), scale, shift)))
+        for c in range(0, width, 2 * lanes(out)):
+            store(out, (row, c), exp(fma(load_two(out, (row, c)), scale, shift)))
         return
-    for c in range(0, width, lanes(out)):
-        value = fma(load(out, (row, c)), scale, shift)
+    for c in range(0, width, 2 * lanes(out)):
+        value = fma(load_two(out, (row, c)), scale, shift)
         if operation == POWER:
             value = _power(value, exponent)
         else:

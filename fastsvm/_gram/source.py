@@ -10,6 +10,7 @@ import numpy as np
 
 from fastsvm._compile.indirect import Box
 from fastsvm._compile.simd import aligned_empty
+from fastsvm._data.identity import representatives
 from fastsvm._data.matrix import Csr, Matrix, as_csr, as_dense
 from fastsvm._gram import layout
 from fastsvm._gram.dense import measure_dense, pack_dense
@@ -23,13 +24,20 @@ from fastsvm._gram.formula import (
     on_diagonal,
     stack_depth,
 )
-from fastsvm._gram.layout import Evaluator, Packing, Postings, Samples, padded, routine_address
+from fastsvm._gram.layout import (
+    Evaluator,
+    Packing,
+    Postings,
+    Samples,
+    routine_address,
+    whole_strips,
+)
 from fastsvm._gram.program import run_program
 from fastsvm._gram.sparse import Vocabulary, measure_sparse, pack_sparse
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
-_NORMS_FROM_WIDTH = 32  # below this, subtracting directly costs no more
+_NORMS_FROM_WIDTH = 8  # below this, subtracting directly costs no more
 _NORMS_UP_TO_EXPONENT = 16.0  # of gamma |x|^2, beyond which the norms cancel too many digits
 _BATCHES_FROM_WIDTH = 96  # beyond this, one row at a time is bound by loading the panels
 
@@ -117,9 +125,20 @@ class Source:
         return np.sqrt(on_diagonal(self.formula, self.squared_norms, bound=True))
 
     @cached_property
+    def largest_size(self) -> float:
+        """The largest of `sizes`."""
+        return float(self.sizes.max())
+
+    @cached_property
+    def representatives(self) -> np.ndarray:
+        """For each sample, the first that is known to equal it."""
+        has_features = self.is_compiled and self.measure_routine is not measure_stored
+        return representatives(self.X) if has_features else np.arange(len(self.X))
+
+    @cached_property
     def rounding(self) -> float:
         """The likely largest error in k(x, z), over s(x)."""
-        return float(np.finfo(self.dtype).eps / 2 * self._amplification() * self.sizes.max())
+        return float(np.finfo(self.dtype).eps / 2 * self._amplification() * self.largest_size)
 
     def _amplification(self) -> float:
         return 1.0
@@ -141,7 +160,7 @@ class Columns:
     most_rows = 2**62
 
     def __init__(self, source: Source, count: int, entries: int) -> None:
-        room, dtype = padded(count), source.dtype
+        room, dtype = whole_strips(count), source.dtype
         panels = aligned_empty(room * source.panel_width, dtype)
         ids, norms = np.empty(room, np.int64), np.empty((2, room), dtype)
         packing = Packing(
@@ -168,8 +187,13 @@ class Columns:
         return Evaluator(*self._routines, self._box.address, queries.address), queries
 
 
+def _squares(X: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.einsum("ij,ij->i", X, X)
+
+
 class DenseSource(Source):
-    """Dense rows. In float64 they are used as they are, and distances subtract directly."""
+    """Dense rows. In float64 they are used as they are, without a copy."""
 
     pack_routine = staticmethod(pack_dense)
     measure_routine = staticmethod(measure_dense)
@@ -179,21 +203,23 @@ class DenseSource(Source):
         custom = layout.CUSTOM in measures(formula)
         self.cost = (0.3 + X.shape[1] / 36) * dtype.itemsize / 4 * (12 if custom else 1)
         self.serves_single_rows = X.shape[1] < _BATCHES_FROM_WIDTH
-        self.tile_shape = (8, 512) if X.shape[1] < _NORMS_FROM_WIDTH else (48, 256)
-        self._working = X if dtype == FLOAT64 else self._rounded(X)
-        norms = None
-        if dtype == FLOAT32 and X.shape[1] >= _NORMS_FROM_WIDTH:
-            norms = self.squared_norms.astype(dtype).reshape(1, -1)
-            self._plain_formula, self.formula = formula, self._by_norms(formula)
+        self.tile_shape = (8, 1024) if X.shape[1] < 32 else (48, 256)
+        # Rounding loses least about the data's middle, and distances do not depend on the origin.
+        is_movable = dtype == FLOAT32 and layout.DOT not in measures(formula)
+        with np.errstate(over="ignore", invalid="ignore"):
+            self._origin = X[:: len(X) // 256 + 1].mean(axis=0) if is_movable else 0.0
+        self._working = self._rounded(X)
+        self._given_formula = formula
+        if X.shape[1] >= _NORMS_FROM_WIDTH and len(X):
+            self.formula = self._by_norms(formula)
+        norms = None if self.formula == formula else self.squared_norms.astype(dtype)[None]
         self.samples = layout.dense_samples(self._working, norms)
 
     def _rounded(self, X: np.ndarray) -> np.ndarray:
-        """Round to float32, about the data's middle if the kernel only sees distances."""
-        rounded = np.empty(X.shape, FLOAT32)
+        if self.dtype == FLOAT64:
+            return X
         with np.errstate(over="ignore", invalid="ignore"):
-            spaced = X[:: len(X) // 256 + 1]
-            origin = 0.0 if layout.DOT in measures(self.formula) else spaced.mean(axis=0)
-            return np.subtract(X, origin, out=rounded, casting="same_kind")
+            return np.subtract(X, self._origin, out=np.empty(X.shape, FLOAT32), casting="same_kind")
 
     def _by_norms(self, formula: Formula) -> Formula:
         """Turn squared distances into dot products where that loses few digits."""
@@ -206,22 +232,22 @@ class DenseSource(Source):
         )
 
     def encode(self, X: Matrix) -> Samples:
-        assert self.dtype == FLOAT64
-        return layout.dense_samples(as_dense(X))
+        X = self._rounded(as_dense(X))
+        return layout.dense_samples(X, _squares(X)[None] if self.samples.norms.size else None)
 
     @cached_property
     def squared_norms(self) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return np.einsum("ij,ij->i", self._working, self._working).astype(FLOAT64)
+        return _squares(self._working).astype(FLOAT64)
 
     def _amplification(self) -> float:
-        exact_distances = self.dtype == FLOAT64 and layout.DOT not in measures(self.formula)
+        products = measures(self.formula) & {layout.DOT, layout.SQUARED_BY_NORMS}
+        exact_distances = self.dtype == FLOAT64 and not products
         radius = 0.0 if exact_distances else math.sqrt(self.squared_norms.max())
         return amplification(self.formula, radius, self.panel_width, by_norms=False)
 
     @cached_property
     def _in_float64(self) -> Source:
-        return DenseSource(getattr(self, "_plain_formula", self.formula), self.X, FLOAT64)
+        return DenseSource(self._given_formula, self.X, FLOAT64)
 
 
 class MeasuredDiagonal(Source):
@@ -270,7 +296,7 @@ class SparseSource(Source):
         rare = self._rare_counts.sum() / max(len(X), 1)
         frequent = len(X.data) / max(len(X), 1) - rare
         self.cost = (0.4 + frequent / 20) * dtype.itemsize / 4 + self._vocabulary.overlap
-        self.tile_shape = (32, 512) if rare < 2 else (16, 4096)
+        self.tile_shape = (64, 512) if rare < 4 else (32, 8192)
 
     def encode(self, X: Matrix) -> Samples:
         return self._vocabulary.encode(as_csr(X), self.dtype)
@@ -340,6 +366,14 @@ def require_symmetric(gram: np.ndarray, what: str) -> None:
 
 _DENSE_FROM_SHARE = 0.3
 _MOST_CUSTOM_VALUES = 2**27
+
+
+def bind_in_float32(formula: Formula, X: Matrix) -> Source:
+    """As `bind`, in float32 if the kernel's constants and values lie well within its range."""
+    if not all(1e-15 < abs(step.scale or 1) < 1e15 for step in formula):
+        return bind(formula, X, FLOAT64)
+    source = bind(formula, X, FLOAT32)
+    return source if 1e-4 < source.largest_size < 1e4 and source.rounding < np.inf else source.exact
 
 
 def bind(formula: Formula, X: Matrix, dtype: np.dtype) -> Source:

@@ -24,13 +24,12 @@ from fastsvm._gram.layout import (
     SQUARED_DISTANCE,
     Postings,
     Samples,
-    padded,
     whole_strips,
 )
 
 #: A distance below this share of the two norms has lost digits, and is summed directly instead.
 CANCELLATION = 2.0**-8
-_FREQUENT_SHARE = 1 / 24
+_FREQUENT_SHARE = 1 / 12
 _MOST_PANEL_VALUES_PER_ENTRY = 6
 
 
@@ -43,7 +42,7 @@ class Vocabulary:
         size = X.shape[1] if self._present is None else len(self._present) + 1
         counts = np.bincount(self._table_rows(X), minlength=size)
         frequent = np.flatnonzero(counts > _FREQUENT_SHARE * len(X))
-        room = max(_MOST_PANEL_VALUES_PER_ENTRY * len(X.data), 2**22) // padded(len(X) + 1)
+        room = max(_MOST_PANEL_VALUES_PER_ENTRY * len(X.data), 2**22) // whole_strips(len(X) + 1)
         frequent = np.sort(frequent[np.argsort(-counts[frequent], kind="stable")[:room]])
         counts[frequent] = 0
         rare = np.flatnonzero(counts)

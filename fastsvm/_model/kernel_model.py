@@ -13,13 +13,17 @@ from fastsvm._data.checks import Objects, Rows
 from fastsvm._data.matrix import Csr, Matrix, as_csr, read_only
 from fastsvm._data.statistics import product, shifted
 from fastsvm._gram.expansion import Expansion
+from fastsvm._gram.formula import measures
+from fastsvm._gram.layout import CUSTOM, DOT
 from fastsvm._gram.python_kernel import PythonSource
-from fastsvm._gram.source import FLOAT64, Source, StoredSource, bind
-from fastsvm._model.pairs import dual_line, join_classes
+from fastsvm._gram.source import FLOAT64, Source, StoredSource, bind, bind_in_float32
+from fastsvm._model.pairs import dual_line, join_classes, undecided
 from fastsvm._model.streaming import Finish, stream
 from fastsvm.kernels import Kernel, Linear
 
 _RUN_VALUES = 2**19  # bounds the buffers of one run of rows
+_ROUGH_FROM_ENTRIES = 500_000
+_MOST_ROUGH_PAIRS = 500  # with more, most rows have some pair near a tie
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -118,42 +122,84 @@ class KernelModel:
         stored = len(vectors.data) if isinstance(vectors, Csr) else vectors.size
         return self.n_features * len(self.intercept) <= 4 * stored + self.dual_coef.size
 
-    @cached_property
-    def _expansion(self) -> Expansion:
-        ids = np.arange(len(self.support))
-        source: Source
-        if isinstance(self.kernel, Kernel):
-            source = bind(self.kernel._formula(), shifted(self.vectors, self.origin), FLOAT64)
-        elif callable(self.kernel):
-            source = PythonSource(self.kernel, self.vectors)
-        else:
-            source, ids = StoredSource(np.empty((0, 0))), self.support.astype(np.int64)
+    def _expand(self, source: Source, ids: np.ndarray | None = None) -> Expansion:
+        ids = np.arange(len(self.support)) if ids is None else ids
         segments = self.n_support if len(self.n_support) > 2 else [len(ids)]
         return Expansion(source, ids, self.dual_coef, segments)
 
-    def _values(self, X: Matrix) -> np.ndarray:
-        if not len(self.support):
-            return np.tile(self.intercept, (len(X), 1))
-        X = shifted(X, self.origin)
-        if self._uses_hyperplanes:
-            return product(X, self.hyperplanes) + self.intercept
-        sums = self._expansion.at_rows(X)
+    @cached_property
+    def _expansion(self) -> Expansion:
+        if isinstance(self.kernel, Kernel):
+            vectors = shifted(self.vectors, self.origin)
+            return self._expand(bind(self.kernel._formula(), vectors, FLOAT64))
+        if callable(self.kernel):
+            return self._expand(PythonSource(self.kernel, self.vectors))
+        return self._expand(StoredSource(np.empty((0, 0))), self.support.astype(np.int64))
+
+    @cached_property
+    def _rough(self) -> tuple[Expansion, np.ndarray] | None:
+        """A float32 expansion and a bound on each pair's error, if that bound is useful.
+
+        Only a kernel of distances has a bound that holds for queries of any size.
+        """
+        if not isinstance(self.kernel, Kernel) or len(self.intercept) > _MOST_ROUGH_PAIRS:
+            return None
+        formula = self.kernel._formula()
+        if measures(formula) & {DOT, CUSTOM}:
+            return None
+        source, doubt = bind_in_float32(formula, self.vectors), np.zeros(len(self.intercept))
+        for members, pairs in self._coefficients_by_class():
+            doubt[pairs] += np.abs(self.dual_coef[:, members]).sum(axis=1)
+        doubt *= 2 * source.rounding * source.largest_size
+        return (
+            (self._expand(source), doubt) if source.dtype != FLOAT64 and doubt.max() < 0.3 else None
+        )
+
+    def _joined(self, sums: np.ndarray) -> np.ndarray:
         if len(self.intercept) == 1:
             return sums[:, 0] + self.intercept
-        values = np.empty((len(X), len(self.intercept)))
+        values = np.empty((len(sums), len(self.intercept)))
         join_classes(sums, np.array(self.intercept), values)
         return values
 
+    def _values(self, X: Matrix) -> np.ndarray:
+        if self.origin is not None:
+            X = shifted(X, self.origin)
+        if self._uses_hyperplanes:
+            return product(X, self.hyperplanes) + self.intercept
+        if not len(self.support):
+            return np.tile(self.intercept, (len(X), 1))
+        return self._joined(self._expansion.at_rows(X))
+
+    def _signs(self, X: Matrix) -> np.ndarray:
+        """Return values that vote as `_values` do: from float32, unless that is too near a tie."""
+        assert self._rough is not None
+        expansion, doubt = self._rough
+        values = self._joined(expansion.at_rows(X))
+        unsure = undecided(values, doubt, len(self.n_support))
+        if len(unsure):
+            values[unsure] = self._values(X[unsure])
+        return values
+
+    @cached_property
+    def _buffered_rows(self) -> int:
+        is_dense = not isinstance(self.vectors, Csr) or self.n_features < 1000
+        return max(
+            1, _RUN_VALUES // (2 * len(self.intercept) + (self.n_features if is_dense else 100))
+        )
+
     @cached_property
     def _run_length(self) -> int:
-        is_dense = not isinstance(self.vectors, Csr) or self.n_features < 1000
-        width = 2 * len(self.intercept) + (self.n_features if is_dense else 100)
-        length = max(1, _RUN_VALUES // width)
         if self._uses_hyperplanes or not len(self.support):
-            return length
-        return min(length, self._expansion.task_rows)
+            return self._buffered_rows
+        return min(self._buffered_rows, self._expansion.task_rows)
 
-    def apply(self, rows: Rows | Objects, finish: Finish, n_jobs: int | None) -> np.ndarray:
+    def apply(
+        self, rows: Rows | Objects, finish: Finish, n_jobs: int | None, signs_only: bool = False
+    ) -> np.ndarray:
         """Return `finish` of the decision values, which have one column for each pair."""
-        in_python = callable(self.kernel) and not isinstance(self.kernel, Kernel)
+        if signs_only and rows.shape[0] * len(self.support) > _ROUGH_FROM_ENTRIES and self._rough:
+            length = min(self._buffered_rows, self._rough[0].task_rows)
+            return stream(rows, self._signs, finish, length, n_jobs)
+        in_python = not isinstance(self.kernel, (Kernel, str))
         return stream(rows, self._values, finish, self._run_length, 1 if in_python else n_jobs)

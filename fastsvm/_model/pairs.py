@@ -66,6 +66,17 @@ def class_scores(values: np.ndarray, count: int, with_confidence: bool = True) -
     return votes + confidence / (3 * (np.abs(confidence) + 1)) if with_confidence else votes
 
 
+def undecided(values: np.ndarray, doubt: np.ndarray, count: int) -> np.ndarray:
+    """Return the rows whose winner could change if each pair's value were wrong by its `doubt`."""
+    rows = np.flatnonzero(~(np.abs(values) > doubt).all(axis=1))
+    if count <= 2 or not len(rows):
+        return rows
+    values, (first, second) = values[rows], np.triu_indices(count, 1)
+    winner = winners(values, count)[:, None]
+    beats = np.where(first == winner, values > doubt, (second != winner) | (values < -doubt))
+    return rows[~beats.all(axis=1)]  # a class that surely beats every other is safe
+
+
 def winners(values: np.ndarray, count: int, break_ties: bool = False) -> np.ndarray:
     """Return each row's class. A value of zero favours the later class, and tied votes the first."""
     if count == 2:

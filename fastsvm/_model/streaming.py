@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,8 @@ from fastsvm._compile.threads import run_tasks, thread_count
 from fastsvm._data.checks import Objects, Rows, all_finite
 
 Finish = Callable[[np.ndarray], np.ndarray]
+
+_LEAST_SHARE = 48  # of the longest run: anything shorter is not worth a thread
 
 
 def only_column(values: np.ndarray) -> np.ndarray:
@@ -22,7 +25,7 @@ def stream(
     rows: Rows | Objects,
     values_of: Callable[[Any], np.ndarray],
     finish: Finish,
-    run_length: int,
+    longest_run: int,
     n_jobs: int | None,
 ) -> np.ndarray:
     """Return `finish(values_of(run))` for all the runs of `rows`, joined."""
@@ -37,13 +40,19 @@ def stream(
         return finish(values)
 
     count = rows.shape[0]
-    if count <= run_length:
+    if count * _LEAST_SHARE <= longest_run:
         return compute(0, count)
-    first = compute(0, 1)
-    out = np.empty((count, *first.shape[1:]), first.dtype)
+    threads = thread_count(n_jobs) if count * _LEAST_SHARE > 2 * longest_run else 1
+    length = max(min(longest_run, -(-count // (4 * threads))), longest_run // _LEAST_SHARE, 1)
+    out: list[np.ndarray] = []
 
     def work(start: int) -> None:
-        out[start : start + run_length] = compute(start, start + run_length)
+        part = compute(start, start + length)
+        with lock:
+            if not out:
+                out.append(np.empty((count, *part.shape[1:]), part.dtype))
+        out[0][start : start + length] = part
 
-    run_tasks(work, range(0, count, run_length), thread_count(n_jobs))
-    return out
+    lock = threading.Lock()
+    run_tasks(work, range(0, count, length), threads)
+    return out[0]

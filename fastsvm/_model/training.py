@@ -176,7 +176,7 @@ def _bind(kernel: Any, X: Any, tol: float, largest_box: float, largest_weight: f
     else:
         source = StoredSource(as_dense(X))
         require_symmetric(source.X, "The precomputed kernel")
-    size = float(source.sizes.max())
+    size = source.largest_size
     if not size * size * max(largest_weight, 1.0) < _LARGEST_PRODUCT:
         raise ValueError(
             "Kernel values overflow float64, or would once multiplied by C and the weights. "
@@ -198,7 +198,7 @@ def train(
     trainees = [_Trainee(request, data, parts) for request in requests]
     firsts = np.cumsum([0] + [trainee.length for trainee in trainees]).tolist()
     counts = parts.totals([len(members) for members in parts.members])
-    reuse = sum(count * count for count in counts) / len(data.y) ** 2 * min(firsts[-1], 2)
+    reuse = sum(count * count for count in counts) / len(data.y) ** 2 * min(len(requests), 2)
     source, settings = stored_if_worthwhile(source, reuse, settings)
     entries = parts.totals([source.index_entries(members) for members in parts.members])
     twins = requests[0].formulation.variables_per_row

@@ -7,14 +7,15 @@ look, goes on to `Solver` from where it stands.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import item, store
 from fastsvm._gram.layout import Evaluator, fill, pack, whole_strips
-from fastsvm._gram.source import FLOAT32, Source
-from fastsvm._solver.block import Block, curvature_floor
+from fastsvm._gram.source import FLOAT32
+from fastsvm._solver.block import Block
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.precision import DRIFT, FLOAT32_AIM
 from fastsvm._solver.problem import (
@@ -28,15 +29,15 @@ from fastsvm._solver.problem import (
     make_feasible,
     survey,
 )
-from fastsvm._solver.smo import Tile, optimise, settle
+from fastsvm._solver.smo import Search, Tile, has_room, optimise, settle
 from fastsvm._solver.solver import Solver, iteration_limit
 
+_RESULTS = [(name, "i8") for name in ("finished", "iterations", "rows")]
+_RESULTS += [(name, "f8") for name in ("gap", "mass", "level_0", "level_1")]
 _JOB = np.dtype(
-    [(name, "i8") for name in ("start", "stop", "back", "groups", "budget", "iterations", "rows")]
-    + [
-        (name, "f8")
-        for name in ("scale", "sum_0", "sum_1", "unit", "gap", "mass", "level_0", "level_1")
-    ]
+    [(name, "i8") for name in ("start", "stop", "back", "groups", "budget", "by_margin")]
+    + [(name, "f8") for name in ("scale", "sum_0", "sum_1", "unit")]
+    + _RESULTS
 )
 _BYTES = np.dtype((np.void, VARIABLE.itemsize))  # NumPy joins these much faster than records
 _ROUNDS = 5
@@ -71,17 +72,16 @@ def _load(
 
 
 @inline
-def _survey_job(job: np.record, variables: np.ndarray) -> float:
-    """Record where the job stands, and return the unit of its gap."""
+def _survey_job(job: Any, variables: np.ndarray) -> None:
+    """Record where the job stands."""
     job.gap = job.mass = 0.0
     for group in range(job.groups):
         state = survey(variables, group)
+        gap = state.highest - state.lowest
+        job.gap, job.mass = gap if gap > job.gap else job.gap, job.mass + state.mass
         job.level_0, job.level_1 = job.level_0 if group else state.level, state.level
-        job.gap = (
-            job.gap if job.gap > state.highest - state.lowest else state.highest - state.lowest
-        )
-        job.mass += state.mass
-    return job.unit if job.unit else (job.level_1 - job.level_0) / 2
+    if job.by_margin:
+        job.unit = (job.level_1 - job.level_0) / 2
 
 
 @jit
@@ -91,54 +91,47 @@ def _run_jobs(
     jobs: np.ndarray,
     all_variables: np.ndarray,
     sizes: np.ndarray,
-    diagonal: np.ndarray,
-    scratch: np.ndarray,
+    search: Search,
     products: np.ndarray,
     eager: bool,
-    floor: float,
     aim: float,
 ) -> None:
-    loaded = 0
+    """Advance each job; one that would start from an unfinished job is left alone."""
+    count = 0
     for k in range(len(jobs)):
         job = jobs[k]
+        if job.back and not jobs[k - job.back].finished:
+            continue
         variables = all_variables[job.start : job.stop]
-        rows_before, loaded = (
-            _load(evaluator, tile, variables, sizes, loaded, eager),
-            len(variables),
-        )
+        rows_before = _load(evaluator, tile, variables, sizes, count, eager)
+        count = len(variables)
         for place in range(job.start, job.stop if job.back else 0):
-            all_variables[place].coef = job.scale * all_variables[place - job.back * loaded].coef
+            all_variables[place].coef = job.scale * all_variables[place - job.back * count].coef
         for group in range(job.groups):
             make_feasible(variables, group, job.sum_1 if group else job.sum_0)
         for rounds in range(_ROUNDS + 1):
             settle(evaluator, tile, variables, products)
-            unit = _survey_job(job, variables)
-            if job.gap <= aim * unit or job.iterations >= job.budget or rounds == _ROUNDS:
+            _survey_job(job, variables)
+            goal, budget = aim * job.unit, job.budget - job.iterations
+            job.finished = job.gap <= goal
+            if job.finished or budget <= 0 or rounds == _ROUNDS or not has_room(tile):
                 break
-            goal = aim * unit if job.unit or aim * unit > job.gap / 100 else job.gap / 100
-            levels, budget = (job.level_0, job.level_1), job.budget - job.iterations
+            if job.by_margin and goal < job.gap / 100:  # the margin is still a guess
+                goal = job.gap / 100
+            levels = job.level_0, job.level_1
             job.iterations += optimise(
-                evaluator,
-                tile,
-                variables,
-                diagonal,
-                scratch,
-                job.groups,
-                levels,
-                floor,
-                goal,
-                budget,
+                evaluator, tile, variables, search, job.groups, levels, goal, budget
             )
-        job.unit, job.rows = unit, item(tile.slots, len(tile.slots) - 1) - rows_before
+        job.rows = item(tile.slots, len(tile.slots) - 1) - rows_before
 
 
 def _describe(problems: Sequence[Problem], settings: Settings, out_of_time: bool) -> np.ndarray:
-    jobs, start = [], 0
+    jobs, start, no_results = [], 0, (0,) * len(_RESULTS)
     for variables, sums, unit, back, scale in problems:
         count = len(variables)
-        budget = 0 if out_of_time else min(8 * count + 4000, iteration_limit(settings, count))
-        counts = start, start + count, back, len(sums), budget, 0, 0
-        jobs.append((*counts, scale, sums[0], sums[-1], unit, 0, 0, 0, 0))
+        budget = 0 if out_of_time else min(2 * count + 4000, iteration_limit(settings, count))
+        counts = start, start + count, back, len(sums), budget, unit == 0
+        jobs.append((*counts, scale, sums[0], sums[-1], unit, *no_results))
         start += count
     return np.array(jobs, _JOB)
 
@@ -147,36 +140,31 @@ def solve_batch(
     block: Block, problems: Sequence[Problem], settings: Settings, monitor: Monitor
 ) -> list[Solution]:
     """Solve problems that fit in `block`. Neighbours on the same rows share their kernel tile."""
-    source: Source = block.source
-    jobs = _describe(problems, settings, monitor.out_of_time())
+    source, jobs = block.source, _describe(problems, settings, monitor.out_of_time())
     joined = np.concatenate([problem.variables.view(_BYTES) for problem in problems]).view(VARIABLE)
-    in_float32 = source.dtype == FLOAT32
-    aim = settings.tol * (FLOAT32_AIM if in_float32 else 1.0)
-    scratch = block.scratch, block.products, not source.serves_single_rows, curvature_floor(source)
+    aim, drift = (FLOAT32_AIM, 1.0) if source.dtype == FLOAT32 else (1.0, DRIFT)
+    scratch = block.search, block.products, not source.serves_single_rows
     _run_jobs(
         block.columns.evaluator,
         block.tile,
         jobs,
         joined,
         source.sizes,
-        source.diagonal,
         *scratch,
-        aim,
+        aim * settings.tol,
     )
-    rounding = 2 * source.rounding * (1.0 if in_float32 else DRIFT)
     noise = 1e-15 * float(np.abs(joined["target"]).max())
-    solutions = []
+    solver, solutions = Solver(source, settings, monitor), list[Solution]()
     for problem, job in zip(problems, jobs.tolist()):
-        start, stop, _, groups, _, iterations, rows, _, _, _, unit, gap, mass, *levels = job
+        start, stop, _, groups, *_, unit, _, iterations, rows, gap, mass, level_0, level_1 = job
         work = Work(iterations, rows * (stop - start), max(0, 2 * iterations - rows), rows)
-        variables = joined[start:stop]
-        if unit > 0 and gap + rounding * mass + noise <= PROMISE * settings.tol * unit:
-            solution = Solution(
-                variables, tuple(levels[:groups]), gap / unit, Outcome.CONVERGED, work
-            )
+        variables, doubt = joined[start:stop], drift * source.rounding * mass
+        if problem.back and not jobs[len(solutions) - problem.back]["finished"]:
+            solution = solver.solve_after(problem, solutions)
+        elif unit > 0 and gap + 2 * doubt + noise <= PROMISE * settings.tol * unit:
+            levels = (level_0, level_1)[:groups]
+            solution = Solution(variables, levels, gap / unit, Outcome.CONVERGED, work)
         else:
-            solution = Solver(source, settings, monitor).solve(
-                problem._replace(variables=variables), work
-            )
+            solution = solver.solve(problem._replace(variables=variables), work)
         solutions.append(solution)
     return solutions

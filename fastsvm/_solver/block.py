@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastsvm._compile.jit import jit
 from fastsvm._compile.simd import aligned_empty
-from fastsvm._gram import layout
-from fastsvm._gram.layout import padded
+from fastsvm._compile.threads import run_tasks, threads_for
+from fastsvm._gram.layout import Evaluator, fill, whole_strips
 from fastsvm._gram.source import Source
 from fastsvm._solver import smo
 from fastsvm._solver.cache import RowCache, copy_rows
+
+#: A cache that may hold a block's rows, and their keys in it.
+Cached = tuple[RowCache, np.ndarray]
 
 _TILE_BYTES = 2**24
 
@@ -19,14 +23,26 @@ def whole_limit(source: Source) -> int:
     return int((_TILE_BYTES / source.dtype.itemsize) ** 0.5) if source.serves_single_rows else 256
 
 
-def block_size(source: Source, count: int) -> int:
-    """Return the size of the blocks into which `count` variables are cut."""
-    return 512 if source.serves_single_rows else 256
+def batch_limit(source: Source) -> int:
+    """Return the most variables worth trying as one block, in the hope that few rows are needed."""
+    return whole_limit(source) * (2 if source.cost < 0.75 and source.dtype.itemsize == 4 else 1)
 
 
-def curvature_floor(source: Source) -> float:
-    """Return the curvature below which rounding has the last word."""
-    return max(source.rounding * float(source.sizes.max()) / 4, 1e-30)
+def block_size(source: Source) -> int:
+    """Return the size of the blocks into which a larger problem is cut.
+
+    Large blocks need fewer rounds, until their tile outgrows the CPU's last cache. Where rows are
+    costly, a block's own tile is the waste, and small ones win.
+    """
+    return 3 * whole_limit(source) // 4
+
+
+@jit
+def _fill_rows(
+    evaluator: Evaluator, ids: np.ndarray, width: int, height: int, out: np.ndarray
+) -> None:
+    for top in range(0, len(ids), height):
+        fill(evaluator, ids[top : top + height], 0, width, out[top:])
 
 
 class Block:
@@ -34,15 +50,18 @@ class Block:
 
     def __init__(self, source: Source, capacity: int, entries: int = 0) -> None:
         self.source, self._capacity, self._entries = source, capacity, entries
-        stride = padded(capacity) + 16  # rows a power of two apart would share cache sets
-        height = (
-            capacity * source.depth if not source.serves_single_rows else capacity + source.depth
+        stride = whole_strips(capacity) + 16  # rows a power of two apart would share cache sets
+        room = _TILE_BYTES // source.dtype.itemsize // capacity
+        room = capacity + 2 if room >= capacity else room
+        stack = 1 + (source.depth - 1) * (
+            source.tile_shape[0] if source.serves_single_rows else capacity
         )
-        memory = aligned_empty((height + smo.SCRATCH_ROWS) * stride, source.dtype).reshape(
-            -1, stride
-        )
-        self.scratch, rows = memory[: smo.SCRATCH_ROWS], memory[smo.SCRATCH_ROWS :]
-        self.tile = smo.Tile(np.empty(capacity, np.int64), np.empty(capacity + 1, np.int64), rows)
+        height = smo.SCRATCH_ROWS + room + stack
+        memory = aligned_empty(height * stride, source.dtype).reshape(height, stride)
+        floor = max(source.rounding * source.largest_size / 4, 1e-30)
+        self.search = smo.Search(memory[: smo.SCRATCH_ROWS], source.diagonal, floor)
+        ids, slots = np.empty(capacity, np.int64), np.empty(capacity + 1, np.int64)
+        self.tile = smo.Tile(ids, slots, memory[smo.SCRATCH_ROWS :], room)
         self.products = np.empty(stride)
         self.columns = source.reserve(capacity, entries)
         self._copied = 0
@@ -53,22 +72,28 @@ class Block:
         return int(self.tile.slots[-1]) - self._copied
 
     def load(
-        self, rows: np.ndarray, cache: RowCache | None = None, keys: np.ndarray | None = None
+        self, rows: np.ndarray, cached: Cached | None = None, ahead: int = 0, threads: int = 1
     ) -> None:
-        """Start on variables with these samples, whose rows `cache` may hold under `keys`."""
+        """Start on variables with these samples.
+
+        The rows of the first `ahead` are computed now, as a batch; the rest may wait for their use.
+        """
         ids, slots = self.tile.ids[: len(rows)], self.tile.slots
         ids[:], slots[:-1], slots[-1], self._copied = rows, -1, 0, 0
-        if cache is not None and keys is not None:
-            held = cache.slot_of[keys]
-            found = np.flatnonzero(held >= 0)
-            self.tile.rows[: len(found), len(rows) : padded(len(rows))] = 0
-            copy_rows(cache, held[found], keys, self.tile.rows)
-            slots[found] = np.arange(len(found))
-            slots[-1] = self._copied = len(found)
+        if cached is not None:
+            self._copy(*cached)
         if self._copied < len(rows):
             self._pack(ids)
-            if not self.source.serves_single_rows:
-                self._fill_missing(ids)
+            ahead = ahead if self.source.serves_single_rows else len(rows)
+            self._compute(np.flatnonzero(slots[:ahead] < 0), len(rows), threads)
+
+    def _copy(self, cache: RowCache, keys: np.ndarray) -> None:
+        held = cache.slot_of[keys]
+        found = np.flatnonzero(held >= 0)
+        self.tile.rows[: len(found), len(keys) : whole_strips(len(keys))] = 0
+        copy_rows(cache, held[found], keys, self.tile.rows)
+        self.tile.slots[found] = np.arange(len(found))
+        self.tile.slots[-1] = self._copied = len(found)
 
     def _pack(self, ids: np.ndarray) -> None:
         entries = self.source.index_entries(ids)
@@ -77,11 +102,26 @@ class Block:
             self.columns = self.source.reserve(self._capacity, self._entries)
         self.columns.pack(ids)
 
-    def _fill_missing(self, ids: np.ndarray) -> None:
-        slots, first = self.tile.slots, self._copied
-        missing = np.flatnonzero(slots[: len(ids)] < 0)
-        layout.fill(*self.columns.serve(ids[missing]), 0, padded(len(ids)), self.tile.rows[first:])
-        slots[missing], slots[-1] = np.arange(first, len(ids)), len(ids)
+    def _compute(self, places: np.ndarray, count: int, threads: int) -> None:
+        """Put the rows of the variables at `places` in the next slots."""
+        source, slots, first = self.source, self.tile.slots, self._copied
+        evaluator, ids = self.columns.serve(self.tile.ids[places])
+        # A composed kernel's stack lies in the slots after its rows, so they must go in order.
+        threads = threads_for(len(ids) * count * source.cost, threads) if source.depth == 1 else 1
+        share = -(-len(ids) // (4 * threads)) * 4
+
+        def compute(start: int) -> None:
+            out = self.tile.rows[first + start :]
+            _fill_rows(
+                evaluator,
+                ids[start : start + share],
+                whole_strips(count),
+                source.tile_shape[0],
+                out,
+            )
+
+        run_tasks(compute, range(0, len(ids), share or 1), threads)
+        slots[places], slots[-1] = first + np.arange(len(places)), first + len(places)
 
     def settle(self, variables: np.ndarray) -> None:
         """Apply the loaded variables' pending moves to their own gradients."""

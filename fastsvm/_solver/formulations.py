@@ -80,7 +80,7 @@ class CClassification(Formulation):
     """C-SVC."""
 
     def problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Problem:
-        reach = self.C * weights if self.C < np.inf else np.where(weights > 0, np.inf, 0.0)
+        reach = self.C * weights if np.inf > self.C else np.where(weights > 0, np.inf, 0.0)
         return Problem(_variables(rows, y, y * reach))
 
 

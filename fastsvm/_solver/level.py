@@ -9,11 +9,11 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.simd import aligned_empty
-from fastsvm._compile.threads import run_tasks
-from fastsvm._gram.layout import padded
+from fastsvm._compile.threads import run_tasks, threads_for
+from fastsvm._gram.layout import whole_strips
 from fastsvm._gram.source import Source
 from fastsvm._solver import update
-from fastsvm._solver.block import Block, block_size, whole_limit
+from fastsvm._solver.block import Block, Cached, block_size, whole_limit
 from fastsvm._solver.cache import REQUEST, RowCache, copy_rows, look_up
 from fastsvm._solver.problem import Survey, Work, survey
 from fastsvm._solver.selection import Violators
@@ -23,7 +23,6 @@ _BLOCK_GAP_SHARE = 0.1  # a block is optimised until its gap is this share of th
 _WHOLE_GAP_SHARE = 1e-4  # float32 steering drifts, so even a whole level settles this often
 _COPY_FROM_COST = 2.0  # nanoseconds an entry, from which picking out cached ones is faster
 _READ_COST = 0.2
-_THREADS_FROM_NANOSECONDS = 2e5
 _TASK_NANOSECONDS = 1e7
 
 
@@ -74,12 +73,11 @@ class WholeLevel(Level):
         variables: np.ndarray,
         groups: int,
         work: Work,
-        cache: RowCache | None = None,
-        keys: np.ndarray | None = None,
+        cached: Cached | None = None,
     ) -> None:
         super().__init__(source, variables, groups, work)
         self._block = Block(source, len(variables))
-        self._block.load(variables["row"], cache, keys)
+        self._block.load(variables["row"], cached)
         self._counted = self._rounds = 0
 
     def settle(self, candidates: np.ndarray | None = None) -> None:
@@ -126,12 +124,12 @@ class CachedLevel(Level):
         self._keys = self._key_of_row.take(variables["row"])
         count = len(self._ids)
         self._columns = source.columns(self._ids)
-        self._cache = RowCache.over(memory, count, padded(count), self._ids[:0])
-        self._products, self._changes = np.zeros(padded(count)), np.zeros(count)
+        self._cache = RowCache.over(memory, count, whole_strips(count), self._ids[:0])
+        self._products, self._changes = np.zeros(whole_strips(count)), np.zeros(count)
         self._requests, self._missing = np.empty(count, REQUEST), np.empty(count, np.int64)
-        self._size = block_size(source, len(variables))
+        self._size = block_size(source)
         self._block = Block(source, self._size)
-        self._young = self._ids[:0]
+        self._young, self._busy = self._ids[:0], False
         self._reuses_rows = source.cost > _COPY_FROM_COST
 
     def settle(self, candidates: np.ndarray) -> None:
@@ -150,9 +148,9 @@ class CachedLevel(Level):
         evaluator, missing = self._columns.serve(self._missing[:misses])
         length, source = len(self._products), self.source
         nanoseconds = length * (misses * source.cost + len(requests) * _READ_COST)
-        threads = self._threads if nanoseconds > _THREADS_FROM_NANOSECONDS else 1
+        threads = threads_for(nanoseconds, self._threads)
         pieces = threads * min(4, 1 + int(nanoseconds / 1e6)) if threads > 1 else 1
-        width = padded(-(-length // max(pieces, int(nanoseconds / _TASK_NANOSECONDS))))
+        width = whole_strips(-(-length // max(pieces, int(nanoseconds / _TASK_NANOSECONDS))))
 
         def add_piece(start: int) -> None:
             columns = start, min(start + width, length)
@@ -166,32 +164,38 @@ class CachedLevel(Level):
         fresh = violators.worst(self._size - len(self._young), beside=self._young)
         places = np.concatenate([self._young, fresh])
         chosen = self.variables.take(places)
-        cached = (self._cache, self._keys[places]) if self._reuses_rows else ()
-        self._block.load(chosen["row"], *cached)
-        stepper.optimise(self._block, chosen, self.surveys, max(goal, self.gap * _BLOCK_GAP_SHARE))
+        ahead = len(places) if self._busy else len(self._young)
+        self._block.load(chosen["row"], self._cached(places), ahead, self._threads)
+        # Aiming below the goal avoids a string of rounds that each only just miss it.
+        stepper.optimise(
+            self._block, chosen, self.surveys, max(goal / 2, self.gap * _BLOCK_GAP_SHARE)
+        )
         self.work.kernel_evaluations += self._block.rows_computed * len(places)
         coef = self.variables["coef"][places] = chosen["coef"]
         self._young = places[(coef > chosen["lower"]) & (coef < chosen["upper"])][
             -self._size // 2 :
         ]
+        self._busy = np.count_nonzero(coef != chosen["settled"]) > 0.6 * len(places)
         self.settle(places)
 
     def is_worth_shrinking(self, remaining: int) -> bool:
         count = len(self.variables)
-        if self._reuses_rows:  # rows computed below would have to be computed again at full length
-            return count > 4096 and remaining <= count // 4
-        return remaining <= count // 2
+        # Costly rows computed below would have to be computed again at full length.
+        return remaining <= count // 4 and (count > 4096 or not self._reuses_rows)
 
     def shrunk(self, places: np.ndarray) -> Level:
         common = self.source, self.variables.take(places), self.groups, self.work
-        if len(places) <= whole_limit(self.source) // 2:
-            return WholeLevel(
-                *common, *((self._cache, self._keys[places]) if self._reuses_rows else ())
-            )
-        child = CachedLevel(*common, self._lend(len(places) * padded(len(places))), self._threads)
+        if len(places) <= whole_limit(self.source):
+            return WholeLevel(*common, self._cached(places))
+        child = CachedLevel(
+            *common, self._lend(len(places) * whole_strips(len(places))), self._threads
+        )
         if self._reuses_rows:
             child._inherit(self._cache, self._key_of_row[child._ids])
         return child
+
+    def _cached(self, places: np.ndarray) -> Cached | None:
+        return (self._cache, self._keys[places]) if self._reuses_rows else None
 
     def _lend(self, wanted: int) -> np.ndarray:
         """Return the memory that the cache has not used, giving up as much as half if need be."""
@@ -217,7 +221,7 @@ def top_level(
     count = len(variables)
     if count <= whole_limit(source):
         return WholeLevel(source, variables, groups, Work())
-    items = min(cache_bytes // source.dtype.itemsize, 3 * count * padded(count) // 2)
+    items = min(cache_bytes // source.dtype.itemsize, 3 * count * whole_strips(count) // 2)
     while True:
         try:
             memory = aligned_empty(items, source.dtype)

@@ -7,7 +7,7 @@ import numpy as np
 from fastsvm._data.matrix import Matrix
 from fastsvm._gram.expansion import Expansion
 from fastsvm._gram.formula import Formula
-from fastsvm._gram.source import FLOAT32, FLOAT64, Source, bind
+from fastsvm._gram.source import FLOAT64, Source, bind, bind_in_float32
 from fastsvm._solver.level import Level
 from fastsvm._solver.selection import Violators
 
@@ -25,11 +25,9 @@ _PROBE_SAFETY = 6.0
 def choose_source(formula: Formula, X: Matrix, tol: float, largest_box: float) -> Source:
     """Bind in float32 if the problem is large enough to gain, and tame enough to allow it."""
     if len(X) >= _FLOAT32_FROM_ROWS and tol >= _FLOAT32_FROM_TOL and largest_box < np.inf:
-        source = bind(formula, X, FLOAT32)
-        size = float(source.sizes.max())
-        if 1e-4 < size < 1e4 and source.rounding * size * largest_box < 10 * tol:
-            return source
-        return source.exact
+        source = bind_in_float32(formula, X)
+        is_tame = source.rounding * source.largest_size * largest_box < 10 * tol
+        return source if is_tame else source.exact
     return bind(formula, X, FLOAT64)
 
 

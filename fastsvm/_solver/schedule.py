@@ -10,7 +10,7 @@ from fastsvm._compile.threads import run_tasks
 from fastsvm._gram.source import Source, StoredSource
 from fastsvm._gram.whole import whole_gram
 from fastsvm._solver.batch import solve_batch
-from fastsvm._solver.block import Block, whole_limit
+from fastsvm._solver.block import Block, batch_limit
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import Problem, Settings, Solution
 from fastsvm._solver.solver import Solver
@@ -68,7 +68,7 @@ def solve_all(
     Threads take whole tasks when there are enough of them, and slices of a problem's rows if not.
     """
     in_python = not source.is_compiled
-    limit = 0 if in_python else whole_limit(source)
+    limit = 0 if in_python else batch_limit(source)
     tasks = _plan_tasks(source, series, limit)
     small = [s for s in series if s.variables <= limit]
     by_task = not in_python and (len(small) == len(series) or len(tasks) >= 2 * settings.threads)
@@ -83,9 +83,12 @@ def solve_all(
     monitor.expect(sum(s.length for s in series))
 
     def run(task: list[int]) -> None:
+        solutions: list[Solution]
         problems = [problem for k in task for problem in build(k)]
         if series[task[0]].variables > limit:
-            solutions = Solver(source, settings, monitor).solve_in_turn(problems)
+            solver, solutions = Solver(source, settings, monitor), []
+            for problem in problems:
+                solutions.append(solver.solve_after(problem, solutions))
         else:
             thread = threading.get_ident()
             blocks[thread] = blocks.get(thread) or Block(source, *room)

@@ -16,6 +16,7 @@ import numpy as np
 
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import (
+    absolute,
     fma,
     item,
     lane_max,
@@ -25,6 +26,7 @@ from fastsvm._compile.simd import (
     load,
     load_like,
     maximum,
+    minimum,
     splat,
     store,
     where,
@@ -39,6 +41,15 @@ class Tile(NamedTuple):
     ids: np.ndarray  # the sample of each variable
     slots: np.ndarray  # where each variable's row is, or -1; the last item counts the rows
     rows: np.ndarray
+    room: int  # rows beyond this many are computed but not kept
+
+
+class Search(NamedTuple):
+    """What the choice of pairs works with."""
+
+    scratch: np.ndarray
+    diagonal: np.ndarray  # of the source
+    floor: float  # the least curvature that is believed
 
 
 # The rows of a search's scratch. A barrier is 0 where a variable of its group may move that way,
@@ -54,10 +65,17 @@ def tile_row(evaluator: Evaluator, tile: Tile, k: int, count: int) -> int:
     slot = item(tile.slots, k)
     if slot < 0:
         slot = item(tile.slots, len(tile.slots) - 1)
-        store(tile.slots, k, slot)
-        store(tile.slots, len(tile.slots) - 1, slot + 1)
+        if slot < tile.room:
+            store(tile.slots, k, slot)
+            store(tile.slots, len(tile.slots) - 1, slot + 1)
         fill(evaluator, tile.ids[k : k + 1], 0, whole_strips(count), tile.rows[slot:])
     return slot
+
+
+@inline
+def has_room(tile: Tile) -> bool:
+    """Whether the two rows of another iteration are sure to be kept."""
+    return item(tile.slots, len(tile.slots) - 1) + 2 <= tile.room
 
 
 @inline
@@ -105,9 +123,9 @@ def _prepare(variables: np.ndarray, diagonal: np.ndarray, levels: Any, scratch: 
 
 
 @inline
-def _first_best(best: Any, places: Any) -> int:
-    """Return the first place whose lane holds the largest value."""
-    return int(lane_min(where(best < lane_max(best), np.inf, places)))
+def _first_best(best: Any, starts: Any) -> int:
+    """Return the first place that has the largest value, given where each lane's vector starts."""
+    return int(lane_min(where(best < lane_max(best), np.inf, starts + lane_numbers(best))))
 
 
 @inline
@@ -115,34 +133,44 @@ def _update_and_find_i(
     scratch: np.ndarray, count: int, group: int, rows: np.ndarray, i: int, j: int, step: float
 ) -> tuple[int, float]:
     """Apply the last step, made on the slots i and j, and find the highest g that may rise."""
-    best, places, place = splat(scratch, -np.inf), splat(scratch, 0.0), lane_numbers(scratch)
+    best = splat(scratch, -np.inf)
+    starts = start = splat(scratch, 0.0)
     for c in range(0, count, lanes(scratch)):
         gradient = load(scratch, (GRADIENT, c))
         if step != 0:
             gradient = fma(load(rows, (j, c)) - load(rows, (i, c)), step, gradient)
             store(scratch, (GRADIENT, c), gradient)
         gradient = gradient + load(scratch, (RISE_BARRIER + group, c))
-        places, best = where(gradient > best, place, places), maximum(gradient, best)
-        place = place + lanes(scratch)
-    return _first_best(best, places), lane_max(best)
+        starts, best = where(gradient > best, start, starts), maximum(gradient, best)
+        start = start + lanes(scratch)
+    return _first_best(best, starts), lane_max(best)
 
 
 @inline
 def _find_j(
     scratch: np.ndarray, count: int, group: int, row: np.ndarray, i: int, floor: float
-) -> tuple[int, float]:
-    """Find the best partner for variable i, whose row is given, and the group's gap."""
+) -> int:
+    """Find the best partner for variable i, whose row is given, or -1."""
     highest, own = item(scratch, (GRADIENT, i)), item(scratch, (DIAGONAL, i))
-    best = places = gap = splat(scratch, 0.0)
-    place = lane_numbers(scratch)
+    best = starts = start = splat(scratch, 0.0)
     for c in range(0, count, lanes(scratch)):
-        lower = load(scratch, (GRADIENT, c)) + load(scratch, (FALL_BARRIER + group, c))
-        slope = maximum(highest - lower, 0.0)
+        slope = highest - load(scratch, (GRADIENT, c)) - load(scratch, (FALL_BARRIER + group, c))
         curvature = fma(load(row, c), -2.0, load(scratch, (DIAGONAL, c)) + own)
-        gain = slope * slope / maximum(curvature, floor)
-        places, best = where(gain > best, place, places), maximum(gain, best)
-        place, gap = place + lanes(scratch), maximum(slope, gap)
-    return _first_best(best, places), lane_max(gap) if lane_max(best) > 0 else 0.0
+        gain = slope * absolute(slope) / maximum(curvature, floor)
+        starts, best = where(gain > best, start, starts), maximum(gain, best)
+        start = start + lanes(scratch)
+    return _first_best(best, starts) if lane_max(best) > 0 else -1
+
+
+@inline
+def _lowest(scratch: np.ndarray, count: int, group: int) -> float:
+    """Return the lowest g that may fall."""
+    lowest = splat(scratch, np.inf)
+    for c in range(0, count, lanes(scratch)):
+        lowest = minimum(
+            load(scratch, (GRADIENT, c)) + load(scratch, (FALL_BARRIER + group, c)), lowest
+        )
+    return lane_min(lowest)
 
 
 @inline
@@ -165,38 +193,35 @@ def optimise(
     evaluator: Evaluator,
     tile: Tile,
     variables: np.ndarray,
-    diagonal: np.ndarray,
-    scratch: np.ndarray,
+    search: Search,
     groups: int,
     levels: tuple[float, float],
-    floor: float,
     goal: float,
     budget: int,
 ) -> int:
     """Move settled variables until their gap is at most `goal`; return the iterations taken.
 
-    `floor` is the least curvature that is believed. Call again after `budget` iterations to go on.
+    It also returns after `budget` iterations, or when the tile is full. Call again to go on.
     """
-    _prepare(variables, diagonal, levels, scratch)
-    count, rows = len(variables), tile.rows
+    count, rows, scratch, floor = len(variables), tile.rows, search.scratch, search.floor
+    _prepare(variables, search.diagonal, levels, scratch)
     iterations = group = finished = slot_i = slot_j = 0
     step = 0.0
-    while iterations < budget and finished < groups:
+    while iterations < budget and finished < groups and has_room(tile):
         group = groups - 1 - group
         i, highest = _update_and_find_i(scratch, count, group, rows, slot_i, slot_j, step)
         step, finished = 0.0, finished + 1
         if highest == -np.inf:
             continue
         slot_i = tile_row(evaluator, tile, i, count)
-        j, gap = _find_j(scratch, count, group, rows[slot_i], i, floor)
-        if gap <= goal:
+        j = _find_j(scratch, count, group, rows[slot_i], i, floor)
+        slope = highest - item(scratch, (GRADIENT, j)) if j >= 0 else 0.0
+        if j < 0 or (slope <= goal and highest - _lowest(scratch, count, group) <= goal):
             continue
         slot_j = tile_row(evaluator, tile, j, count)
         curvature = 1.0 * item(rows, (slot_i, i)) - item(rows, (slot_i, j))
         curvature += 1.0 * item(rows, (slot_j, j)) - item(rows, (slot_j, i))
-        step = (highest - item(scratch, (GRADIENT, j))) / (
-            curvature if curvature > floor else floor
-        )
+        step = slope / (curvature if curvature > floor else floor)
         up, down = variables[i], variables[j]
         step = step if step < room(up, 1.0) else room(up, 1.0)
         step = step if step < room(down, -1.0) else room(down, -1.0)

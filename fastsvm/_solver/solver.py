@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from fastsvm._gram.source import FLOAT32, Source
+from fastsvm._solver.guess import is_mostly_bounded, start_from_sample, thinned
 from fastsvm._solver.level import Level, top_level
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.precision import DRIFT, FLOAT32_AIM, recheck
@@ -22,8 +24,10 @@ from fastsvm._solver.problem import (
 from fastsvm._solver.selection import Violators
 from fastsvm._solver.stepper import Stepper
 
-_SHRUNK_GAP_SHARE = 0.1  # shrunk variables are looked at again when the gap has fallen this far
+_SHRUNK_GAP_SHARE = 0.02  # shrunk variables are looked at again when the gap has fallen this far
 _SHRUNK_ROUNDS = 60  # or after this many rounds
+_LARGE = 8192
+_SAMPLE_TOL = 0.05
 _RECHECKS = 4
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -56,31 +60,20 @@ class Solver:
         self._top: Level | None = None
         self._peak_doubt = 0.0
 
-    def solve_in_turn(self, problems: list[Problem]) -> list[Solution]:
-        """Solve problems that may start from each other's solutions."""
-        solutions: list[Solution] = []
-        for problem in problems:
-            if problem.back:
-                problem.variables["coef"] = (
-                    problem.scale * solutions[-problem.back].variables["coef"]
-                )
-            solutions.append(self.solve(problem))
-        return solutions
+    def solve_after(self, problem: Problem, earlier: Sequence[Solution]) -> Solution:
+        """Solve a problem that may start from one of the `earlier` solutions."""
+        if problem.back:
+            problem.variables["coef"] = problem.scale * earlier[-problem.back].variables["coef"]
+        return self.solve(problem)
 
     def solve(self, problem: Problem, work: Work | None = None) -> Solution:
         """Solve `problem`, in place; `work` is what has been spent on it already."""
-        self._unit, self._tol = problem.unit, self._settings.tol
+        self._unit, self._tol, work = problem.unit, self._settings.tol, work or Work()
         self._noise = _EPSILON * float(np.abs(problem.variables["target"]).max())
-        work = work or Work()
-        for group, total in enumerate(problem.sums):
-            make_feasible(problem.variables, group, total)
-        while True:
-            level = self._adopt(problem, work)
-            outcome = self._solve_and_check(level)
-            if level.source.dtype != FLOAT32 or outcome not in (Outcome.ROUNDING, Outcome.STALLED):
-                break
-            del level
+        outcome = self._solve_and_check(self._start(problem, work))
+        if self._source.dtype == FLOAT32 and outcome in (Outcome.ROUNDING, Outcome.STALLED):
             self._source, self._top = self._source.exact, None
+            outcome = self._solve_and_check(self._start(problem, work))
         top = self._top
         assert top is not None
         unit = self._unit_now(top)
@@ -88,30 +81,49 @@ class Solver:
         gap = gap / unit if unit > 0 else math.inf
         return Solution(top.variables, tuple(s.level for s in top.surveys), gap, outcome, work)
 
-    def _adopt(self, problem: Problem, work: Work) -> Level:
-        """Make `problem` the top level, with settled gradients."""
-        variables, level, settings = problem.variables, self._top, self._settings
+    def _start(self, problem: Problem, work: Work) -> Level:
+        """Make `problem` the top level, feasible and with settled gradients."""
+        variables, settings = problem.variables, self._settings
+        is_large = len(variables) >= _LARGE
+        if is_large:  # repeated samples then share one kernel row and one column
+            variables["row"] = self._source.representatives.take(variables["row"])
+        sample = (
+            self._solve_sample(problem, work) if is_large and not variables["coef"].any() else None
+        )
+        level = self._adopt(variables, len(problem.sums))
+        level.work = work
+        if sample is not None:
+            start_from_sample(level, *sample)
+        for group, total in enumerate(problem.sums):
+            make_feasible(variables, group, total)
+        level.settle(np.arange(len(variables)))
+        self._stepper = Stepper(work, iteration_limit(settings, len(variables)), self._monitor)
+        return level
+
+    def _solve_sample(self, problem: Problem, work: Work) -> tuple[np.ndarray, np.ndarray] | None:
+        """Roughly solve a thinned problem, and return it if it makes a good start."""
+        places, sample = thinned(problem)
+        budget = min(
+            work.iterations + len(places), iteration_limit(self._settings, len(places)) // 2
+        )
+        settings = self._settings._replace(tol=max(self._tol, _SAMPLE_TOL), max_iter=budget)
+        solution = Solver(self._source, settings, self._monitor).solve(sample, work)
+        is_useful = any(problem.sums) or is_mostly_bounded(solution.variables)
+        return (places, solution.variables["coef"]) if is_useful else None
+
+    def _adopt(self, variables: np.ndarray, groups: int) -> Level:
+        """Put the variables in the top level, which is kept if they have the same rows."""
         variables["size"] = self._source.sizes.take(variables["row"])
-        if level is not None and np.array_equal(level.variables["row"], variables["row"]):
-            old, level.variables = level.variables, variables
+        if self._top is not None and np.array_equal(self._top.variables["row"], variables["row"]):
+            old, self._top.variables = self._top.variables, variables
             variables["gradient"] = variables["target"] - old["target"] + old["gradient"]
             variables["settled"] = old["settled"]
-        else:
-            level = self._top = None  # frees the old cache before the new one is taken
-            variables["gradient"], variables["settled"], self._peak_doubt = (
-                variables["target"],
-                0,
-                0,
-            )
-            groups = len(problem.sums)
-            level = top_level(
-                self._source, variables, groups, settings.cache_bytes, settings.threads
-            )
-        self._top, level.work = level, work
-        limit = iteration_limit(settings, len(variables))
-        self._stepper = Stepper(self._source, work, limit, self._monitor)
-        level.settle(np.arange(len(variables)))
-        return level
+            return self._top
+        self._top, self._peak_doubt = None, 0.0  # frees the old cache before the new one is taken
+        variables["gradient"], variables["settled"] = variables["target"], 0
+        room = self._settings.cache_bytes, self._settings.threads
+        self._top = top_level(self._source, variables, groups, *room)
+        return self._top
 
     def _unit_now(self, level: Level) -> float:
         return self._unit or (level.surveys[1].level - level.surveys[0].level) / 2

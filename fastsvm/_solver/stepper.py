@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastsvm._gram.source import FLOAT64, Source
+from fastsvm._gram.source import FLOAT64
 from fastsvm._solver import newton, smo
-from fastsvm._solver.block import Block, curvature_floor
+from fastsvm._solver.block import Block
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import Survey, Work
 
@@ -18,9 +18,8 @@ _CALL_FLOPS = 3e8
 class Stepper:
     """Spends the iterations of one solve, up to `limit`."""
 
-    def __init__(self, source: Source, work: Work, limit: int, monitor: Monitor) -> None:
+    def __init__(self, work: Work, limit: int, monitor: Monitor) -> None:
         self._work, self._limit, self._monitor = work, limit, monitor
-        self._floor = curvature_floor(source)
         self._crawl = 0  # iterations since a block last reached its goal
         #: Set when only Newton pivots, which need float64 rows, can be expected to finish.
         self.needs_float64 = False
@@ -37,7 +36,7 @@ class Stepper:
         count, source = len(variables), block.source
         budget = min(4 * count + 1000, self.remaining)
         levels = surveys[0].level, surveys[-1].level
-        search = source.diagonal, block.scratch, len(surveys), levels, self._floor, goal, budget
+        search = block.search, len(surveys), levels, goal, budget
         iterations = smo.optimise(block.columns.evaluator, block.tile, variables, *search)
         self._work.iterations += iterations
         self._crawl = self._crawl + iterations if iterations == budget else 0

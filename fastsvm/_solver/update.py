@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import jit
-from fastsvm._compile.simd import item, lanes, load, store
+from fastsvm._compile.simd import item, lanes, load, prefetch, store
 from fastsvm._gram.layout import Evaluator, fill
 from fastsvm._solver.smo import add_row
 
@@ -62,6 +62,9 @@ def add_requests(
         total, served, line = products[left:], 0, height
         for k in range(len(requests)):
             request = requests[k]
+            ahead = requests[k + 2 if k + 2 < len(requests) else k].slot
+            for c in range(0, width if ahead >= 0 else 0, lanes(tile)):
+                prefetch(cached, (ahead, left + c))
             if request.missing:
                 if line == height:
                     fill(evaluator, missing[served : served + height], left, left + width, tile)

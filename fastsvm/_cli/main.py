@@ -1,0 +1,59 @@
+"""Choose a subcommand, and turn errors into one line and an exit status."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from fastsvm._compile.cache import compile_listeners
+from fastsvm._version import __version__
+
+_COMMANDS = {
+    "demo": "train on generated data that no line separates",
+}
+_USAGE = "usage: fastsvm [--version] COMMAND [--help] ...\n\n" + "\n".join(
+    f"  {name:9}{purpose}" for name, purpose in _COMMANDS.items()
+)
+
+
+def announce_compiling() -> None:
+    """Explain the wait, once, if this run turns out to need compiling."""
+
+    def announce() -> None:
+        compile_listeners.remove(announce)
+        print("First run: compiling for this CPU. Later runs start at once.", file=sys.stderr)
+
+    compile_listeners[:] = [announce]
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    print(f"fastsvm: warning: {message}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or [""]
+    if command in ("-h", "--help", "--version"):
+        print(f"fastsvm {__version__}" if command == "--version" else _USAGE)
+        return 0
+    if command not in _COMMANDS:
+        print(f"fastsvm: unknown command {command!r}\n" * bool(command) + _USAGE, file=sys.stderr)
+        return 2
+    if command == "demo" or sys.stderr.isatty():
+        announce_compiling()
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            importlib.import_module(f"fastsvm._cli.{command}").run(rest)
+    except KeyboardInterrupt:
+        print(f"fastsvm {command}: interrupted", file=sys.stderr)
+        return 130
+    except (ValueError, OSError, MemoryError) as error:
+        print(f"fastsvm {command}: {error}", file=sys.stderr)
+        return 1
+    finally:
+        compile_listeners.clear()
+    return 0

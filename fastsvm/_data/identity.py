@@ -1,0 +1,67 @@
+"""Hashes of rows, which find repeated rows and recognise a data set in any layout."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastsvm._compile.jit import jit
+from fastsvm._compile.simd import item
+from fastsvm._data.matrix import Csr, Matrix, read_only, stored_values
+
+_NO_INDICES = read_only(np.empty(0, np.int64))
+_MIX_COLUMN, _MIX_VALUE = 0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9
+_COMPARED_VALUES = 2**18
+
+
+@jit
+def _hash_rows(bits: np.ndarray, indices: np.ndarray, indptr: np.ndarray, out: np.ndarray) -> None:
+    """Sum a mix of each non-zero's bits and column; with no `indices`, rows are dense."""
+    for row in range(len(out)):
+        total = 0
+        for k in range(indptr[row], indptr[row + 1]):
+            value, column = item(bits, k), item(indices, k) if len(indices) else k - indptr[row]
+            mixed = ((value ^ (value >> 32)) + (column + 1) * _MIX_COLUMN) * _MIX_VALUE
+            total += (mixed ^ (mixed >> 29)) * (value << 1 != 0)
+        out[row] = total
+
+
+def row_hashes(X: Matrix) -> np.ndarray:
+    """Return 64 bits for each row. Stored hashes are compared with these, so they cannot change."""
+    if isinstance(X, Csr):
+        indices, indptr = read_only(X.indices), X.indptr
+    else:
+        indices, indptr = _NO_INDICES, np.arange(len(X) + 1) * X.shape[1]
+    hashes = np.empty(len(X), np.int64)
+    _hash_rows(read_only(stored_values(X).view(np.int64)), indices, read_only(indptr), hashes)
+    return hashes
+
+
+def fingerprint(values: Matrix) -> int:
+    """Return one hash of a matrix or a vector, which depends on the order of its rows."""
+    if isinstance(values, Csr) or values.ndim == 2:
+        values = row_hashes(values) >> 11  # 53 bits, which float64 holds exactly
+    return int(row_hashes(values.astype(np.float64)[None])[0])
+
+
+def _are_equal(A: Matrix, B: Matrix) -> bool:
+    if isinstance(A, Csr) and isinstance(B, Csr):
+        parts = (A.indptr, B.indptr), (A.indices, B.indices), (A.data, B.data)
+        return all(np.array_equal(*part) for part in parts)
+    return np.array_equal(stored_values(A), stored_values(B))
+
+
+def representatives(X: Matrix) -> np.ndarray:
+    """Return for each row one that equals it, the same for all its repeats."""
+    hashes = row_hashes(X)
+    order = np.argsort(hashes)
+    ordered, same = hashes[order], np.arange(len(X))
+    starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
+    if len(starts) == len(X):
+        return same
+    same[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=len(X)))
+    repeats = np.flatnonzero(same != np.arange(len(X)))
+    step = 1 + _COMPARED_VALUES * len(X) // max(len(stored_values(X)), 1)
+    for rows in np.split(repeats, range(step, len(repeats), step)):
+        if not _are_equal(X[rows], X[same[rows]]):  # the hashes collided
+            same[rows] = rows
+    return same

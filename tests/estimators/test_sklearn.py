@@ -1,0 +1,113 @@
+"""Life among scikit-learn's tools."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from sklearn import svm
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.feature_selection import RFE
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks
+
+import fastsvm
+from tests.reference import MACHINES, blobs, plain_kernel, run_python
+
+EQUIVALENCE = [
+    f"check_sample_weight_equivalence_on_{layout}_data" for layout in ("dense", "sparse")
+]
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Estimator .* does not inherit", "ignore:Skipping check"
+)
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_check_estimator(name):
+    kind = getattr(fastsvm, name)
+    results = estimator_checks.check_estimator(kind(), on_fail=None)
+    excused = EQUIVALENCE + ["check_class_weight_classifiers"] * (name == "NuSVC")
+    failed = [r for r in results if r["status"] == "failed" and r["check_name"] not in excused]
+    assert not [(r["check_name"], r["exception"]) for r in failed]
+    assert sum(r["status"] == "passed" for r in results) > 40
+    estimator_checks.check_dataframe_column_names_consistency(name, kind())
+    # gamma="scale" ignores weights, and the default tol is coarser than these checks' tolerance.
+    exact = kind(gamma=0.2, tol=1e-12, **({"nu": 0.3} if name == "NuSVC" else {}))
+    for check in EQUIVALENCE:
+        getattr(estimator_checks, check)(name, exact)
+
+
+def test_importing_and_fitting_loads_no_optional_package():
+    code = """
+        import sys, fastsvm
+        fastsvm.SVC().fit([[0], [1]], [0, 1]).predict([[2]])
+        print(sorted({"sklearn", "scipy.sparse", "pandas", "matplotlib", "dask"} & set(sys.modules)))
+    """
+    assert run_python(code) == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("wrap", "method"),
+    [
+        (lambda m: make_pipeline(StandardScaler(), m), "decision_function"),
+        (lambda m: CalibratedClassifierCV(m, cv=3), "predict_proba"),
+        (OneVsRestClassifier, "decision_function"),
+        (lambda m: RFE(m.set_params(kernel="linear"), n_features_to_select=2), "transform"),
+        (
+            lambda m: GridSearchCV(m, {"C": [0.01, 1], "gamma": [0.1, 5]}, n_jobs=2),
+            "decision_function",
+        ),
+    ],
+)
+def test_meta_estimators_give_what_they_give_with_scikit_learn(wrap, method):
+    X, y = blobs(90, 4, 3)
+    ours, theirs = (wrap(library.SVC(tol=1e-7)).fit(X, y) for library in (fastsvm, svm))
+    np.testing.assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=1e-4)
+
+
+def test_cross_validation_slices_a_precomputed_kernel():
+    X, y = blobs(90, k=3)
+    scores = cross_val_score(fastsvm.SVC(kernel="precomputed"), plain_kernel("rbf", 0.5)(X, X), y)
+    np.testing.assert_array_equal(scores, cross_val_score(svm.SVC(gamma=0.5), X, y))
+
+
+def test_metadata_routing():
+    (X, y), weights = blobs(90), np.linspace(0.1, 9, 90)
+    with pytest.raises(RuntimeError, match="metadata routing"):
+        fastsvm.SVC().set_fit_request(sample_weight=True)
+    with sklearn.config_context(enable_metadata_routing=True):
+        scores = []
+        for library in fastsvm, svm:
+            model = (
+                library.SVC()
+                .set_fit_request(sample_weight="w")
+                .set_score_request(sample_weight=False)
+            )
+            scores.append(cross_val_score(clone(model), X, y, params={"w": weights}))
+        with pytest.raises(sklearn.exceptions.UnsetMetadataPassedError):
+            cross_val_score(fastsvm.SVC(), X, y, params={"sample_weight": weights})
+    np.testing.assert_array_equal(*scores)
+
+
+def test_errors_and_warnings_are_also_scikit_learns():
+    with pytest.raises(sklearn.exceptions.NotFittedError) as caught:
+        fastsvm.SVC().predict([[1]])
+    assert isinstance(caught.value, fastsvm.NotFittedError)
+    with pytest.warns(sklearn.exceptions.ConvergenceWarning) as warned:
+        fastsvm.SVC(max_iter=1).fit(*blobs())
+    assert warned[0].filename == __file__
+
+
+def test_feature_names_follow_the_last_fit():
+    X, y = blobs()
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    model = fastsvm.SVC().fit(frame, pd.Series(y).astype("category"))
+    assert model.feature_names_in_.tolist() == ["a", "b"]
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        model.predict(X)
+    assert not hasattr(model.fit(X, y), "feature_names_in_")
+    with pytest.warns(UserWarning, match="fitted without feature names"):
+        model.predict(frame)

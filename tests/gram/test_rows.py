@@ -1,0 +1,97 @@
+"""Kernel entries against plain NumPy."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+from fastsvm import kernels as K
+from fastsvm._data.checks import check_matrix
+from fastsvm._gram import layout
+from fastsvm._gram.source import FLOAT32, FLOAT64, SparseSource, bind
+from fastsvm._gram.whole import whole_gram
+from tests.reference import dense, plain_kernel
+
+KERNELS = {
+    "linear": K.Linear(),
+    "poly": K.Polynomial(3, 0.2, 0.5),
+    "rbf": K.RBF(0.2),
+    "sigmoid": K.Sigmoid(0.2, 0.5),
+    "laplacian": K.Laplacian(0.2),
+    "exponential": K.Exponential(0.2),
+}
+every_kernel = pytest.mark.parametrize("name", KERNELS)
+every_precision = pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64])
+
+
+def expected(name, A, B):
+    return plain_kernel(name, 0.2, 3, 0.5)(dense(A), dense(B))
+
+
+def text_like(rows, features, seed=0):
+    """Some features that most rows have, many rare ones, an empty row and a repeated row."""
+    random = np.random.RandomState(seed)
+    X = random.randn(rows, features) * (
+        random.rand(rows, features) < 1 / np.arange(1, features + 1)
+    )
+    X[0], X[-1] = 0, X[rows // 2]
+    return scipy.sparse.csr_matrix(X)
+
+
+def assert_close(found, wanted, dtype):
+    np.testing.assert_allclose(
+        found, wanted, rtol=0, atol=40 * np.finfo(dtype).eps * max(abs(wanted).max(), 1)
+    )
+
+
+@every_kernel
+@every_precision
+@pytest.mark.parametrize("features", [1, 7, 17, 130])
+@pytest.mark.parametrize("rows", [1, 7, 17, 300])
+def test_dense_entries(name, dtype, rows, features):
+    X = np.random.RandomState(0).randn(rows, features) / features**0.5
+    source = bind(KERNELS[name]._formula(), X, dtype)
+    assert_close(whole_gram(source, 2), expected(name, X, X), dtype)
+    assert_close(source.diagonal, expected(name, X, X).diagonal(), dtype)
+
+
+@every_kernel
+@every_precision
+@pytest.mark.parametrize(("rows", "features"), [(1, 7), (7, 1), (17, 17), (300, 350)])
+def test_sparse_entries(name, dtype, rows, features):
+    X = text_like(rows, features)
+    source = SparseSource(KERNELS[name]._formula(), check_matrix(X), dtype)
+    assert_close(whole_gram(source, 2), expected(name, X, X), dtype)
+
+
+@every_kernel
+@pytest.mark.parametrize("left", [dense, scipy.sparse.csr_array])
+@pytest.mark.parametrize("right", [dense, scipy.sparse.csr_array])
+def test_queries_with_features_that_no_column_has(name, left, right):
+    A, B = text_like(40, 200, seed=1).toarray(), text_like(70, 200).toarray()
+    A[3] = B[5] + 1e-6 * (np.arange(200) == np.flatnonzero(~B.any(axis=0))[0])
+    assert_close(KERNELS[name](left(A), right(B)), expected(name, A, B), FLOAT64)
+
+
+def test_sparse_width_costs_no_memory():
+    narrow = text_like(50, 40)
+    wide = scipy.sparse.csr_array(
+        (narrow.data, narrow.indices * np.int64(2**34), narrow.indptr), (50, 2**40)
+    )
+    assert_close(
+        K.RBF(0.2)(wide[:30], wide[20:]), expected("rbf", narrow[:30], narrow[20:]), FLOAT64
+    )
+
+
+@every_kernel
+@every_precision
+@pytest.mark.parametrize("X", [text_like(150, 90), np.random.RandomState(0).rand(150, 19)])
+def test_an_entry_has_the_same_bits_alone_in_a_batch_and_mirrored(name, dtype, X):
+    source = bind(KERNELS[name]._formula(), check_matrix(X), dtype)
+    whole, ids = whole_gram(source, 1), np.random.RandomState(1).permutation(150)
+    columns = source.columns(ids[:100])
+    batch, alone = np.empty((2, 150, 128), dtype)
+    layout.fill(columns.evaluator, ids, 0, 128, batch)
+    for k in range(150):
+        layout.fill(columns.evaluator, ids[k : k + 1], 0, 128, alone[k:])
+    np.testing.assert_array_equal(batch[:, :100], whole[np.ix_(ids, ids[:100])])
+    np.testing.assert_array_equal(alone[:, :100], batch[:, :100])

@@ -1,0 +1,100 @@
+"""Signals, forks, threads and long lives, in real processes."""
+
+import os
+import signal
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from fastsvm import SVC
+from tests.reference import blobs, output_of, run_python, start_python
+
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and fork")
+
+
+@posix_only
+@pytest.mark.parametrize(
+    "endless",
+    [
+        "model.fit(X, y % 2)",
+        "model.fit(X, y % 5)",
+        "model.predict(np.broadcast_to(X[0], (10**8, 40)))",
+    ],
+)
+def test_ctrl_c_stops_the_threads_and_keeps_the_earlier_fit(endless):
+    code = f"""
+        import signal, time, numpy as np, fastsvm
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        X, y = np.random.RandomState(0).randn(400_000, 40), np.arange(400_000)
+        model = fastsvm.SVC(n_jobs=2).fit(X[:3000], y[:3000] % 2 > 0)
+        before = model.decision_function(X[:9])
+        try:
+            print("ready", flush=True)
+            {endless}
+        except KeyboardInterrupt:
+            used = time.process_time()
+            time.sleep(0.3)
+            print(time.process_time() - used < 0.1, np.array_equal(before, model.decision_function(X[:9])))
+    """
+    process = start_python(code)
+    assert process.stdout.readline() == "ready\n"
+    time.sleep(1)
+    process.send_signal(signal.SIGINT)
+    assert output_of(process) == "True True\n"
+
+
+@posix_only
+def test_a_forked_child_fits_on_threads():
+    code = """
+        import os, threading, numpy as np, fastsvm
+        X = np.random.RandomState(0).randn(5000, 4)
+        fit = lambda: fastsvm.SVC(n_jobs=2).fit(X, X[:, 0] * X[:, 1] > 0).dual_coef_
+        first = fit()
+        if os.fork() == 0:
+            print(np.array_equal(fit(), first), threading.active_count() > 1, flush=True)
+            os._exit(0)
+        print(os.wait()[1], np.array_equal(fit(), first))
+    """
+    assert run_python(code) == "True True\n0 True\n"
+
+
+def test_joblib_workers_on_a_cold_cache(tmp_path):
+    code = """
+        import fastsvm, joblib, numpy as np
+        X = np.random.RandomState(0).randn(60, 2)
+        fit = lambda C: fastsvm.SVC(C=C).fit(X, X[:, 0] > 0).decision_function(X)
+        print(np.array_equal(joblib.Parallel(2)(joblib.delayed(fit)(C) for C in (1, 2)), [fit(1), fit(2)]))
+    """
+    assert run_python(code, env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}) == "True\n"
+
+
+def test_fits_and_predictions_in_many_threads():
+    X, y = blobs(3000, k=3)
+    alone = [SVC(C=C).fit(X, y) for C in (1, 2, 3, 4)]
+    wanted = [model.decision_function(X) for model in alone]
+    with ThreadPoolExecutor(4) as pool:
+        models = list(pool.map(lambda C: SVC(C=C).fit(X, y), (1, 2, 3, 4)))
+        shared = list(pool.map(models[0].decision_function, [X, *X[:200, None]]))
+    np.testing.assert_array_equal([model.decision_function(X) for model in models], wanted)
+    np.testing.assert_array_equal(np.vstack(shared), np.vstack([wanted[0], wanted[0][:200]]))
+
+
+def test_a_thousand_fits_leave_no_objects_or_threads_behind():
+    code = """
+        import gc, sys, threading, numpy as np, fastsvm
+        X = np.random.RandomState(0).randn(2100, 2)
+        def run(count):
+            for k in range(count):
+                rows = X[: 2100 if k % 20 == 0 else 90]
+                fastsvm.SVC(n_jobs=2, gamma=1 + k / 1e4).fit(rows, (rows > 0).sum(axis=1) % (2 + k % 2)).predict(rows)
+            gc.collect()
+            return sys.getallocatedblocks(), threading.active_count()
+        (blocks, _), (later_blocks, threads) = run(100), run(1000)
+        print(later_blocks - blocks, threads)
+    """
+    blocks, threads = map(int, run_python(code).split())
+    assert blocks < 500
+    assert threads <= 3

@@ -1,0 +1,125 @@
+"""Invariants over seeded random problems. FASTSVM_CASES sets how many (see docs/development.md)."""
+
+import os
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+from fastsvm import ConvergenceWarning
+from tests.reference import MACHINES, kkt_gap, machine, values
+
+CASES = int(os.environ.get("FASTSVM_CASES", 150))
+KERNELS = ["linear", "poly", "rbf", "rbf", "sigmoid", "laplacian", "exponential"]
+
+
+class Case(NamedTuple):
+    name: str
+    parameters: dict
+    X: np.ndarray
+    y: np.ndarray
+    weights: Any
+    layout: Any
+    well_scaled: bool
+
+    def fit(self, **overrides):
+        """Return the model, and whether it came with a warning."""
+        model = machine(self.name, **{**self.parameters, **overrides})
+        with warnings.catch_warnings(record=True) as heard:
+            warnings.simplefilter("always", ConvergenceWarning)
+            model.fit(self.layout(self.X), self.y, self.weights)
+        return model, bool(heard)
+
+
+def draw_features(random, rows):
+    X = random.randn(
+        rows, random.choice([1, 2, 5, 17, 40, 100], p=[0.1, 0.2, 0.3, 0.2, 0.15, 0.05])
+    )
+    X[:, 1:] *= random.rand(rows, X.shape[1] - 1) < random.choice([1, 1, 0.1])
+    if random.rand() < 0.15:
+        X[rows // 2 :] = X[: rows - rows // 2]
+    return X
+
+
+def draw_targets(random, name, X):
+    signal = np.sin(X[:, 0]) + X[:, -1] + random.choice([0, 0.3, 3]) * random.randn(len(X))
+    if "SVR" in name:
+        return signal
+    return signal.argsort().argsort() * random.choice([2, 2, 3, 5][: len(X) // 3]) // len(X)
+
+
+def draw(seed):
+    random = np.random.RandomState(seed)
+    name = MACHINES[seed % 5]
+    rows = random.choice([4, 9, 33, 70, 200, 500, 2300], p=[0.05, 0.1, 0.25, 0.25, 0.2, 0.12, 0.03])
+    X = draw_features(random, rows)
+    y = draw_targets(random, name, X)
+    weights = random.choice([0, 0.3, 1, 2.5], rows) if random.rand() < 0.4 and rows > 30 else None
+    parameters = {
+        "kernel": str(random.choice(KERNELS)),
+        "gamma": 10 ** random.uniform(-1, 0.3) / X.shape[1],
+        "degree": random.randint(1, 4),
+        "coef0": random.choice([0, 1.0]),
+        "tol": random.choice([1e-2, 1e-3, 1e-3, 1e-5]),
+        "shrinking": bool(random.rand() < 0.8),
+        "cache_size": 10 ** random.uniform(-3, 2.5),
+    }
+    if name in ("SVC", "SVR", "NuSVR"):
+        parameters["C"] = 10 ** random.uniform(-2, 3)
+    if name in ("NuSVC", "NuSVR", "OneClassSVM"):
+        parameters["nu"] = random.uniform(0.02, 1)
+    if name == "NuSVC":
+        totals = np.bincount(y, weights)
+        parameters["nu"] *= 2 * totals[totals > 0].min() / (totals[totals > 0].min() + totals.max())
+    well_scaled = random.rand() < 0.75
+    if not well_scaled:
+        X = X * 10 ** random.uniform(-3, 3, X.shape[1]) + random.choice([0, 100])
+    layout = scipy.sparse.csr_array if random.rand() < 0.4 else np.array
+    return Case(name, parameters, X, y, weights, layout, well_scaled)
+
+
+def test_the_promise_is_kept_or_a_warning_is_given(capsys):
+    warned = dict.fromkeys(MACHINES, 0)
+    for seed in range(CASES):
+        case = draw(seed)
+        model, has_warned = case.fit()
+        warned[case.name] += has_warned
+        assert has_warned != model.fit_stats_.converged, seed
+        assert not (has_warned and case.well_scaled and case.name in ("SVC", "SVR")), seed
+        # The linear kernel's dual does not depend on the origin, but the check's rounding does.
+        is_movable = case.parameters["kernel"] == "linear" and case.name != "OneClassSVM"
+        gap = kkt_gap(model, case.X - is_movable * case.X.mean(axis=0), case.y, case.weights)
+        assert gap < np.inf, f"{seed} is infeasible"
+        assert has_warned or gap <= 1.1 * model.tol, seed
+        assert np.isfinite(values(model, case.layout(case.X))).all(), seed
+    with capsys.disabled():
+        print(f"\n{CASES} problems; ended in a warning: {warned}")
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_n_jobs_changes_no_bit(seed):
+    case = draw(seed)
+    alone, threaded = case.fit(n_jobs=1)[0], case.fit(n_jobs=3)[0]
+    np.testing.assert_array_equal(values(alone, case.X), values(threaded, case.X))
+
+
+@pytest.mark.parametrize("change", ["permute", "shift", "layout"])
+@pytest.mark.parametrize("seed", range(1000, 1030))
+def test_the_model_does_not_depend_on_presentation(seed, change):
+    case = draw(seed)
+    definite = change != "shift" and case.parameters["kernel"] in ("laplacian", "exponential")
+    X = case.X if case.well_scaled else (case.X - case.X.mean(axis=0)) / (case.X.std(axis=0) + 1e-9)
+    settings = {"tol": 1e-8, "kernel": case.parameters["kernel"] if definite else "rbf"}
+    case = case._replace(X=X, parameters=case.parameters | settings, layout=np.array)
+    order, shift = np.random.RandomState(0).permutation(len(X)), 1000.0 * (change == "shift")
+    weights = None if case.weights is None else case.weights[order]
+    other = {
+        "permute": case._replace(X=X[order], y=case.y[order], weights=weights),
+        "shift": case._replace(X=X + shift),
+        "layout": case._replace(layout=scipy.sparse.csc_array),
+    }[change]
+    (first, warned), (second, _) = case.fit(), other.fit()
+    assert not warned or case.name == "NuSVC"
+    np.testing.assert_allclose(values(second, X + shift), values(first, X), atol=1e-4)
