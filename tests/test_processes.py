@@ -89,10 +89,12 @@ def test_a_thousand_fits_leave_no_objects_or_threads_behind():
         def run(count):
             for k in range(count):
                 rows = X[: 2100 if k % 20 == 0 else 90]
-                fastsvm.SVC(n_jobs=2, gamma=1 + k / 1e4).fit(rows, (rows > 0).sum(axis=1) % (2 + k % 2)).predict(rows)
+                y = (rows > 0).sum(axis=1) % (2 + k % 2)
+                fastsvm.SVC(n_jobs=2, gamma=1 + k / 1e4).fit(rows, y).predict(rows)
             gc.collect()
             return sys.getallocatedblocks(), threading.active_count()
-        (blocks, _), (later_blocks, threads) = run(100), run(1000)
+        # The first thousand fill the interpreter's own caches.
+        (blocks, _), (later_blocks, threads) = run(1000), run(1000)
         print(later_blocks - blocks, threads)
     """
     blocks, threads = map(int, run_python(code).split())

@@ -10,6 +10,8 @@ import numpy as np
 import scipy.sparse
 
 GENERATED = "generated-"
+#: A smoke run sets this low, to exercise every benchmark without measuring anything.
+MOST_ROWS = int(os.environ.get("FASTSVM_MOST_ROWS", 2**62))
 
 
 class Split(NamedTuple):
@@ -135,6 +137,7 @@ def _sparse_rows(random: np.random.RandomState, shape: Shape, count: int) -> tup
 
 def generate(shape: Shape, gamma: float = 1.0, seed: int = 0) -> Split:
     """Make training rows of this shape, and a quarter as many test rows."""
+    shape = shape._replace(rows=min(shape.rows, MOST_ROWS))
     make = _sparse_rows if shape.filled else _dense_rows
     X, y = make(np.random.RandomState(seed), shape, shape.rows + shape.rows // 4)
     differences = X[:100] - X[100:200]

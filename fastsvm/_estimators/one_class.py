@@ -11,8 +11,6 @@ from fastsvm._estimators.kernel_machine import KernelMachine
 from fastsvm._model.streaming import only_column
 from fastsvm._solver.formulations import OneClass
 
-_ROUNDING = 64 * float(np.finfo(np.float64).eps)
-
 
 @public
 class OneClassSVM(KernelMachine):
@@ -70,12 +68,6 @@ class OneClassSVM(KernelMachine):
         """
         return super().fit(X, None, sample_weight)
 
-    def _decisions(self, values: np.ndarray) -> np.ndarray:
-        """Let a value be zero where the sum and the offset differ only by rounding."""
-        values = only_column(values)
-        values[np.abs(values) <= _ROUNDING * abs(self._model.intercept[0])] = 0.0
-        return values
-
     def decision_function(self, X: Any) -> np.ndarray:
         """Return values that are negative for outliers.
 
@@ -87,7 +79,7 @@ class OneClassSVM(KernelMachine):
         -------
         ndarray of shape (n_samples,)
         """
-        return self._apply(X, self._decisions)
+        return self._apply(X, only_column)
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Return `decision_function` before `offset_` is subtracted.
@@ -100,7 +92,7 @@ class OneClassSVM(KernelMachine):
         -------
         ndarray of shape (n_samples,)
         """
-        return self._apply(X, lambda values: self._decisions(values) + self.offset_)
+        return self._apply(X, lambda values: only_column(values) + self.offset_)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return 1 for inliers, which include rows on the boundary, and -1 for outliers.
@@ -116,7 +108,7 @@ class OneClassSVM(KernelMachine):
         return self._apply(X, self._labels, signs_only=True)
 
     def _labels(self, values: np.ndarray) -> np.ndarray:
-        return np.where(self._decisions(values) >= 0, 1, -1)
+        return np.where(only_column(values) >= 0, 1, -1)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
         """Fit, and `predict` the same rows.

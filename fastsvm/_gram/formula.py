@@ -77,7 +77,7 @@ def amplification(formula: Formula, radius: float, terms: float, by_norms: bool)
     `radius` is the largest norm of a sample that was rounded to working precision or enters a
     difference of norms (`by_norms`), and `terms` the length of a sum.
     """
-    summation = 1 + math.sqrt(terms) / 4
+    summation = 2 + math.sqrt(terms) / 4
     stack: list[float] = []
     for k, (operation, scale, _, argument) in enumerate(formula):
         previous = formula[k - 1].operation

@@ -181,13 +181,15 @@ def _add_rare_part(
 
 
 @inline
-def _direct_distance(manhattan: bool, a: Samples, row_a: int, b: Samples, row_b: int) -> float:
-    """Merge two rows, subtracting feature by feature."""
+def _direct_distance(manhattan: bool, a: Samples, row_a: int, packing: Any, column: int) -> float:
+    """Merge a query and a column, subtracting feature by feature."""
+    b, row_b, unknown = packing.samples, item(packing.ids, column), len(packing.postings.starts) - 2
     i, end_a = item(a.bounds, 2 * row_a), item(a.bounds, 2 * row_a + 2)
     j, end_b = item(b.bounds, 2 * row_b), item(b.bounds, 2 * row_b + 2)
     total = 0.0
     while i < end_a or j < end_b:
         code_a = item(a.codes, i) if i < end_a else 2**31
+        code_a = -1 if code_a == unknown else code_a  # these alone are not in order
         code_b = item(b.codes, j) if j < end_b else 2**31
         difference = item(a.values, i) if code_a <= code_b else 0.0
         difference -= item(b.values, j) if code_b <= code_a else 0.0
@@ -210,8 +212,7 @@ def _to_distances(
         if any_lane(distance < both * CANCELLATION):
             for k in range(c, c + lanes(out)):
                 if item(out, k) < (item(packing.norms, (measure, start + k)) + norm) * CANCELLATION:
-                    other = item(packing.ids, start + k)
-                    store(out, k, _direct_distance(manhattan, queries, row, packing.samples, other))
+                    store(out, k, _direct_distance(manhattan, queries, row, packing, start + k))
 
 
 @routine

@@ -202,7 +202,9 @@ def train(
     source, settings = stored_if_worthwhile(source, reuse, settings)
     entries = parts.totals([source.index_entries(members) for members in parts.members])
     twins = requests[0].formulation.variables_per_row
-    series = [Series(twins * count, size, firsts[-1]) for count, size in zip(counts, entries)]
+    series = [
+        Series(twins * count, twins * size, firsts[-1]) for count, size in zip(counts, entries)
+    ]
 
     def build(part: int) -> list[Problem]:
         rows, y = parts.rows_and_targets(part)

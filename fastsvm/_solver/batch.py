@@ -163,7 +163,7 @@ def solve_batch(
             solution = solver.solve_after(problem, solutions)
         elif unit > 0 and gap + 2 * doubt + noise <= PROMISE * settings.tol * unit:
             levels = (level_0, level_1)[:groups]
-            solution = Solution(variables, levels, gap / unit, Outcome.CONVERGED, work)
+            solution = Solution(variables, levels, gap / unit, doubt, Outcome.CONVERGED, work)
         else:
             solution = solver.solve(problem._replace(variables=variables), work)
         solutions.append(solution)

@@ -18,7 +18,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from fastsvm._solver.problem import VARIABLE, Outcome, Problem, Solution
+from fastsvm._solver.problem import VARIABLE, Outcome, Problem, Solution, survey
 
 
 def _variables(rows: np.ndarray, target: np.ndarray | float, reach: np.ndarray) -> np.ndarray:
@@ -135,3 +135,14 @@ class OneClass(Formulation):
     def problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Problem:
         total = self.nu * float(weights.sum())
         return Problem(_variables(rows, 0.0, weights), (total,), unit=min(1.0, total))
+
+    def read(self, solution: Solution, count: int) -> tuple[np.ndarray, float]:
+        """Put the boundary just outside the free vectors, instead of through their middle.
+
+        They may stand for many repeated rows, which would otherwise be outliers by chance.
+        Rounding errs alike on such rows, which is the worst case for `doubt`.
+        """
+        coef, level = super().read(solution, count)
+        if solution.outcome != Outcome.CONVERGED:
+            return coef, level
+        return coef, max(level, survey(solution.variables, 0).highest) + 4 * solution.doubt

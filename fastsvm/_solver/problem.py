@@ -74,6 +74,7 @@ class Solution(NamedTuple):
     variables: np.ndarray
     levels: tuple[float, ...]
     gap: float  # in the problem's unit
+    doubt: float  # how wrong rounding may have left a gradient
     outcome: Outcome
     work: Work
 
@@ -119,7 +120,7 @@ def survey(variables: np.ndarray, group: int) -> Survey:
     else:
         level = lowest if lowest < np.inf else 0.0
     # Errors mostly add up like a random walk, but near-identical rows err alike.
-    mass = 3 * squares**0.5 + total / 16
+    mass = 3 * squares**0.5 + total / 4
     return Survey(highest, lowest, level, mass, objective, free, support)
 
 
@@ -133,7 +134,14 @@ def make_feasible(variables: np.ndarray, group: int, total: float) -> None:
     for k in range(len(variables)):
         v = variables[k]
         if v.group == group:
-            v.coef = v.lower if v.coef < v.lower else v.upper if v.coef > v.upper else v.coef
+            near = 1e-12 * abs(v.coef)  # a start that was rescaled only just misses its bounds
+            v.coef = (
+                v.lower
+                if v.coef - near < v.lower
+                else v.upper
+                if v.coef + near > v.upper
+                else v.coef
+            )
             missing -= v.coef
             scale += abs(v.coef)
     for sweep in range(2):

@@ -29,7 +29,7 @@ _SHRUNK_ROUNDS = 60  # or after this many rounds
 _LARGE = 8192
 _SAMPLE_TOL = 0.05
 _RECHECKS = 4
-_EPSILON = float(np.finfo(np.float64).eps)
+_EPSILON, _EPSILON_32 = (float(np.finfo(kind).eps) for kind in (np.float64, np.float32))
 
 
 def iteration_limit(settings: Settings, count: int) -> int:
@@ -58,7 +58,7 @@ class Solver:
     def __init__(self, source: Source, settings: Settings, monitor: Monitor) -> None:
         self._source, self._settings, self._monitor = source, settings, monitor
         self._top: Level | None = None
-        self._peak_doubt = 0.0
+        self._doubt = self._peak_doubt = 0.0
 
     def solve_after(self, problem: Problem, earlier: Sequence[Solution]) -> Solution:
         """Solve a problem that may start from one of the `earlier` solutions."""
@@ -79,7 +79,9 @@ class Solver:
         unit = self._unit_now(top)
         gap = max(top.gap, 0.0) + (2 * top.doubt if outcome == Outcome.ROUNDING else 0.0)
         gap = gap / unit if unit > 0 else math.inf
-        return Solution(top.variables, tuple(s.level for s in top.surveys), gap, outcome, work)
+        return Solution(
+            top.variables, tuple(s.level for s in top.surveys), gap, self._doubt, outcome, work
+        )
 
     def _start(self, problem: Problem, work: Work) -> Level:
         """Make `problem` the top level, feasible and with settled gradients."""
@@ -145,7 +147,8 @@ class Solver:
             if not self._keeps_promise(level, doubt):
                 allowed = PROMISE * self._tol * self._unit_now(level)
                 doubt = recheck(level, doubt, allowed, self._settings.threads)
-            floor = self._noise + (0.0 if in_float32 else level.doubt)
+            floor = self._noise + level.doubt * (_EPSILON / _EPSILON_32 if in_float32 else 1.0)
+            self._doubt = max(doubt, DRIFT * floor)
             if self._keeps_promise(level, max(doubt, floor)):
                 return Outcome.CONVERGED
             if level.gap <= self._goal(level):

@@ -89,6 +89,8 @@ def test_an_asymmetric_kernel_is_refused(name):
 )
 def test_an_offset_changes_nothing(name, kernel, offset, layout):
     settings = {"kernel": kernel, "gamma": 0.5, "tol": 1e-8}
+    if "Nu" in name:  # where nu n / 2 is whole, any intercept in an interval may be optimal
+        settings["nu"] = 0.43
     wanted = values(machine(name, **settings).fit(X, y), X)
     moved = layout(X + offset)
     model = machine(name, **settings).fit(moved, y)
@@ -119,7 +121,7 @@ def test_constant_features_have_no_variance(constant):
     flat = np.full((41, 3), constant, float)
     flat[0, 0] = np.nextafter(constant, 1) if constant else 0
     model = OneClassSVM().fit(flat)
-    np.testing.assert_allclose(model.score_samples(flat[1:2] + [1, 0, 0]), 20.5 * np.exp(-1))
+    np.testing.assert_allclose(model.score_samples(flat[1:2] + np.eye(3)[0]), 20.5 * np.exp(-1))
 
 
 @every_layout

@@ -11,7 +11,16 @@ from sklearn import svm
 import fastsvm
 from tests.reference import MACHINES, blobs, data_for, dense, kkt_gap, machine, plain_kernel, values
 
-LAYOUT = ["support_", "support_vectors_", "n_support_", "dual_coef_", "intercept_", "coef_", "offset_", "n_iter_"]
+LAYOUT = [
+    "support_",
+    "support_vectors_",
+    "n_support_",
+    "dual_coef_",
+    "intercept_",
+    "coef_",
+    "offset_",
+    "n_iter_",
+]
 EQUAL = ["classes_", "class_weight_", "n_features_in_", "shape_fit_", "fit_status_"]
 CASES = [(name, 2) for name in MACHINES] + [("SVC", 4), ("NuSVC", 3)]
 

@@ -74,11 +74,11 @@ def test_with_no_free_vector_the_intercept_is_the_middle_of_its_interval():
 def test_blocks_and_shrinking_are_used_and_reach_the_same_optimum(name, levels):
     X, y = data_for(name, 6000)
     shrunk = machine(name, gamma=1.0, tol=1e-4).fit(X, y)
-    assert levels[0] == ("CachedLevel", 12000 if "SVR" in name else 6000, FLOAT32)
-    assert min(size for _, size, _ in levels) <= levels[0][1] / 2
+    top = ("CachedLevel", 12000 if "SVR" in name else 6000, FLOAT32)
+    assert min(size for _, size, _ in levels[levels.index(top) :]) <= top[1] / 2
     levels.clear()
     plain = machine(name, gamma=1.0, tol=1e-4, shrinking=False).fit(X, y)
-    assert len({size for _, size, _ in levels}) == 1
+    assert levels[-1] == top
     assert max(kkt_gap(shrunk, X, y), kkt_gap(plain, X, y)) <= 1.1e-4
     np.testing.assert_allclose(values(shrunk, X[:500]), values(plain, X[:500]), atol=2e-3)
 

@@ -1,0 +1,22 @@
+name: compare with main
+
+on: pull_request
+
+permissions:
+  contents: read
+
+jobs:
+  continuous:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: git branch main origin/main
+      - run: python -m pip install asv virtualenv
+      - name: asv continuous
+        run: python asv_benchmarks/run.py compare --quick

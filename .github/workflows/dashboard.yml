@@ -1,0 +1,52 @@
+name: dashboard
+
+on:
+  push:
+    branches: [main]
+
+concurrency: dashboard
+
+permissions:
+  contents: write
+  pages: write
+  id-token: write
+
+jobs:
+  publish:
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    environment:
+      name: github-pages
+      url: ${{ steps.deploy.outputs.page_url }}
+    env:
+      FASTSVM_MACHINE: github-ubuntu
+      RESULTS: asv_benchmarks/.asv/results
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: python -m pip install asv virtualenv
+      - name: Fetch the earlier results
+        run: |
+          if git rev-parse --verify origin/asv-results; then
+            git worktree add -b asv-results "$RESULTS" origin/asv-results
+          else
+            git worktree add --orphan -b asv-results "$RESULTS"
+          fi
+      - run: python asv_benchmarks/run.py history
+      - name: Keep the results
+        working-directory: ${{ env.RESULTS }}
+        run: |
+          git config user.name "github-actions[bot]"
+          git config user.email "github-actions[bot]@users.noreply.github.com"
+          git add -A
+          git commit -m "Add results for $GITHUB_SHA"
+          git push origin asv-results
+      - uses: actions/upload-pages-artifact@v3
+        with:
+          path: asv_benchmarks/.asv/html
+      - id: deploy
+        uses: actions/deploy-pages@v4

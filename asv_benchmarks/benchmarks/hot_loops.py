@@ -1,0 +1,79 @@
+"""The solver's compiled steps on their own. The micro-benchmarks time these same set-ups."""
+
+import numpy as np
+
+from fastsvm import kernels
+from fastsvm._data.checks import check_matrix
+from fastsvm._gram import layout, source
+from fastsvm._solver import block, cache, formulations, smo
+
+from . import common, workloads
+
+
+class _HotLoop(common.Benchmark):
+    repeat, sample_time = (10, 10, 1.0), 0.02
+
+
+class QuickKernelRows(_HotLoop):
+    """A batch of 48 RBF rows against 1024 columns."""
+
+    params, param_names = (
+        (["20", "784", "sparse"], ["float32", "float64"]),
+        ["features", "precision"],
+    )
+
+    def setup(self, features, precision):
+        shape = (5000, 2, 2.0, 30) if features == "sparse" else (int(features), 2, 2.0)
+        X = check_matrix(workloads.generate(workloads.Shape(1024, *shape)).X)
+        bound = source.bind(kernels.RBF()._formula(), X, np.dtype(precision))
+        self.columns, self.ids = bound.columns(np.arange(1024) % len(X)), np.arange(48)
+        self.out = np.empty((48, 1040), precision)
+        self.time_batch()
+
+    def time_batch(self, *_):
+        layout.fill(self.columns.evaluator, self.ids, 0, 1024, self.out)
+
+
+class QuickCache(_HotLoop):
+    """Two batches of 1000 look-ups, half of them hits."""
+
+    def setup(self):
+        self.cache = cache.RowCache.over(np.empty(1500 * 16, "f4"), 2500, 16, np.arange(0))
+        self.batches = np.zeros((2, 1000), cache.REQUEST)
+        self.batches["keep"], self.batches["key"] = (
+            1,
+            np.random.RandomState(0).permutation(2000).reshape(2, -1),
+        )
+        self.missing = np.empty(1000, np.int64)
+        self.time_look_up()
+
+    def time_look_up(self):
+        for requests in self.batches:
+            cache.look_up(self.cache, requests, self.missing)
+
+
+class QuickSmoStep(_HotLoop):
+    """2000 iterations on a block whose rows are all at hand."""
+
+    params, param_names = [128, 1024], ["variables"]
+
+    def setup(self, count):
+        random, rows = np.random.RandomState(0), np.arange(count)
+        bound = source.bind(kernels.RBF(0.3)._formula(), random.randn(count, 3), source.FLOAT32)
+        self.block = block.Block(bound, count)
+        self.block.load(rows)
+        problem = formulations.CClassification(1e5).problem(
+            rows, np.sign(random.randn(count)), np.ones(count)
+        )
+        self.variables = problem.variables
+        self.variables["gradient"] = self.variables["target"]
+        assert self.time_iterations() == 2000
+
+    def time_iterations(self, *_):
+        work = (
+            self.block.columns.evaluator,
+            self.block.tile,
+            self.variables.copy(),
+            self.block.search,
+        )
+        return smo.optimise(*work, 1, (0.0, 0.0), 0.0, 2000)

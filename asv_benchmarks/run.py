@@ -1,0 +1,68 @@
+"""Drive asv.
+
+python asv_benchmarks/run.py history [RANGE] [--quick]   benchmark commits, build the dashboard
+python asv_benchmarks/run.py compare [BASE] [--quick]    exit 1 if HEAD is slower than BASE
+python asv_benchmarks/run.py smoke                       run every benchmark once, on tiny data
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+MACHINE = os.environ.get("FASTSVM_MACHINE", "local")
+REGRESSION_FACTOR = "1.4"
+
+
+def asv(*arguments):
+    return subprocess.call([sys.executable, "-m", "asv", *arguments], cwd=HERE)
+
+
+def history(commits, quick):
+    chosen = ["--bench", "Quick"] if quick else []
+    status = asv("run", commits or "main^!", "--machine", MACHINE, "--show-stderr", *chosen)
+    status = asv("publish") or status
+    print(f"To see the dashboard: python -m http.server -b 127.0.0.1 -d {HERE / '.asv' / 'html'}")
+    return status
+
+
+def compare(base, quick):
+    # A ratio is one noisy number that asv cannot test for significance, and a gap is arbitrary
+    # below tol, so neither is a judge. Rounds alternate between the commits, to share the noise.
+    judges = r"^(?!against_libsvm|.*kkt_gap)" + (".*Quick" if quick else "")
+    rounds = ["--interleave-rounds", "--attribute", "rounds=3", "--factor", REGRESSION_FACTOR]
+    commits = [base or "main", "HEAD"]
+    return asv(
+        "continuous", *commits, "--machine", MACHINE, "--show-stderr", "--bench", judges, *rounds
+    )
+
+
+def smoke(*_):
+    os.environ["FASTSVM_MOST_ROWS"] = "400"
+    os.environ.pop("FASTSVM_DATA", None)
+    return asv(
+        "run", "--python=same", "--quick", "--dry-run", "--machine", MACHINE, "--show-stderr"
+    )
+
+
+def main():
+    commands = {"history": history, "compare": compare, "smoke": smoke}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("command", choices=commands)
+    parser.add_argument("commits", nargs="?", help="a git range such as main~5..main, or a base")
+    parser.add_argument("--quick", action="store_true", help="the subset that takes a few minutes")
+    arguments = parser.parse_args()
+    if os.environ.get("FASTSVM_DATA"):
+        os.environ["FASTSVM_DATA"] = os.path.abspath(os.environ["FASTSVM_DATA"])
+    if arguments.command != "smoke":  # machine code then outlives asv's swapping of commits
+        os.environ.setdefault("NUMBA_CACHE_DIR", str(HERE / ".asv" / "machine-code"))
+    asv("machine", "--yes", "--machine", MACHINE)
+    return commands[arguments.command](arguments.commits, arguments.quick)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
