@@ -1,6 +1,7 @@
 """Fast support vector machines in pure Python, compiled by Numba."""
 
-from fastsvm import kernels
+from fastsvm import kernels, plot
+from fastsvm._diagnosis import diagnose
 from fastsvm._errors import ConvergenceWarning, NotFittedError
 from fastsvm._estimators.classifiers import SVC, NuSVC
 from fastsvm._estimators.one_class import OneClassSVM
@@ -16,5 +17,7 @@ __all__ = [
     "NuSVR",
     "OneClassSVM",
     "__version__",
+    "diagnose",
     "kernels",
+    "plot",
 ]

@@ -84,7 +84,8 @@ class Kernel(Parameterised):
         columns = rows if B is None else check_matrix(B)
         if rows.shape[1] != columns.shape[1]:
             raise ValueError(f"A has {rows.shape[1]} features, but B has {columns.shape[1]}.")
-        gram = whole_gram(bind(self._formula(), columns, FLOAT64), thread_count(-1), rows)
+        source = bind(self._formula(), columns, FLOAT64)
+        gram = whole_gram(source, np.arange(len(columns)), thread_count(-1), rows)
         if not all_finite(gram):
             raise ValueError(f"{self!r} gives NaN or overflows float64. Scale the features.")
         return gram

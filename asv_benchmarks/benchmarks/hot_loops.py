@@ -62,10 +62,8 @@ class QuickSmoStep(_HotLoop):
         bound = source.bind(kernels.RBF(0.3)._formula(), random.randn(count, 3), source.FLOAT32)
         self.block = block.Block(bound, count)
         self.block.load(rows)
-        problem = formulations.CClassification(1e5).problem(
-            rows, np.sign(random.randn(count)), np.ones(count)
-        )
-        self.variables = problem.variables
+        y = np.sign(random.randn(count))
+        self.variables = formulations.CClassification(1e5).variables(rows, y, np.ones(count))
         self.variables["gradient"] = self.variables["target"]
         assert self.time_iterations() == 2000
 

@@ -74,7 +74,10 @@ def groups_of(
         return [(coef[y == s], reach[y == s], -f[y == s], s * half) for s in (1, -1)]
     up, down, reach = np.maximum(coef, 0), np.minimum(coef, 0), np.where(w > 0, model.C, 0) * w
     if kind == "NuSVR":  # a row whose two variables cancel in part shows only their difference
-        return [(up, reach, y - f, None), (down, -reach, y - f, -up.sum())]
+        budget = model.C * model.nu * w.sum()
+        if abs(coef.sum()) > 1e-9 * budget or np.abs(coef).sum() > budget * (1 + 1e-9):
+            return [(coef, reach, f, np.inf)]
+        return [(up, reach, y - f, None), (down, -reach, y - f, None)]
     gradient = np.concatenate([y - f - model.epsilon, y - f + model.epsilon])
     return [(np.concatenate([up, down]), np.concatenate([reach, -reach]), gradient, 0.0)]
 

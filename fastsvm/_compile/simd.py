@@ -265,6 +265,23 @@ def load_two(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def gather(typing: Any, array: Any, rows: Any, width: Any, column: Any) -> Any:
+    """The vector of `array[row * width + column]`, for a vector of integer `rows`."""
+    vector = Vector(array.dtype, rows.count)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = context.get_value_type(vector)(ir.Undefined)
+        for lane in map(_INT32, range(vector.count)):
+            start = builder.mul(builder.extract_element(values[1], lane), values[2])
+            place = values[0], builder.add(start, values[3])
+            pointer = _pointer(context, builder, (array, types.int64), place, 1)
+            result = builder.insert_element(result, builder.load(pointer), lane)
+        return result
+
+    return vector(array, rows, types.int64, types.int64), generate
+
+
+@intrinsic
 def item(typing: Any, array: Any, index: Any) -> Any:
     """`array[index]` without the test for a negative index."""
 

@@ -40,7 +40,7 @@ def fingerprint(values: Matrix) -> int:
     """Return one hash of a matrix or a vector, which depends on the order of its rows."""
     if isinstance(values, Csr) or values.ndim == 2:
         values = row_hashes(values) >> 11  # 53 bits, which float64 holds exactly
-    return int(row_hashes(values.astype(np.float64)[None])[0])
+    return int(row_hashes(values.astype(np.float64)[None])[0]) ^ len(values)
 
 
 def _are_equal(A: Matrix, B: Matrix) -> bool:

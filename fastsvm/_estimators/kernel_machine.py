@@ -10,6 +10,7 @@ import numpy as np
 from fastsvm import kernels
 from fastsvm._compile.threads import thread_count
 from fastsvm._data.checks import Objects, Rows, rows_or_objects
+from fastsvm._data.identity import fingerprint
 from fastsvm._data.matrix import Csr
 from fastsvm._data.statistics import variance
 from fastsvm._data.targets import check_weights
@@ -46,11 +47,21 @@ class Plan(NamedTuple):
     attributes: dict[str, Any]
 
 
+def data_hashes(X: Any, y: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
+    """Return hashes by which training data can be recognised."""
+    return {
+        "X": fingerprint(X) if len(X.shape) == 2 else len(X),
+        "y": fingerprint(y * (weights > 0)),
+        "sample_weight": fingerprint(weights),
+    }
+
+
 class KernelMachine(Estimator):
     """The base of the kernel machines."""
 
     _formulation: ClassVar[type[Formulation]]
     _model: KernelModel
+    _trained_on: dict[str, Any]
     kernel: Any
     gamma: float | str
     cache_size: float
@@ -152,9 +163,11 @@ class KernelMachine(Estimator):
             **vars(trained.work), kkt_gap=float(gap), converged=converged, seconds=seconds
         )
         iterations = np.minimum(trained.iterations, 2**31 - 1).astype(np.int32)
+        hashes = data_hashes(plan.data.X, plan.data.y, plan.request.weights)
         results = {
             "_model": model,
             "fit_stats_": stats,
+            "_trained_on": hashes | vars(plan.request.formulation) | {"tol": float(self.tol)},
             "fit_status_": int(not converged),
             "n_iter_": iterations if plan.data.class_count else int(iterations[0]),
         }

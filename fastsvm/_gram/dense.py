@@ -7,29 +7,34 @@ from typing import Any
 import numpy as np
 
 from fastsvm._compile.jit import inline, routine
-from fastsvm._compile.simd import absolute, fma, item, lanes, load, maximum, splat, store
-from fastsvm._gram.layout import DOT, SQUARED_BY_NORMS, SQUARED_DISTANCE, whole_strips
-
-_RUN = 128  # features packed at a time, so that the lines being filled stay in the first cache
+from fastsvm._compile.simd import (
+    absolute,
+    fma,
+    gather,
+    item,
+    lanes,
+    load,
+    load_like,
+    maximum,
+    splat,
+    store,
+)
+from fastsvm._gram.layout import DOT, SQUARED_BY_NORMS, SQUARED_DISTANCE, note_columns, whole_strips
 
 
 @routine
 def pack_dense(box: Any, ids: np.ndarray) -> None:
-    """Copy rows into panels; the last row also pads the last strip."""
+    """Copy rows into panels."""
     packing = box[0]
     samples, panels = packing.samples, packing.panels
-    width, step = samples.width, lanes(panels)
-    for column in range(whole_strips(len(ids))):
-        row = item(ids, column if column < len(ids) else len(ids) - 1)
-        store(packing.ids, column, row)
+    note_columns(packing.ids, ids)
+    for first in range(0, whole_strips(len(ids)), lanes(panels)):
+        rows = load_like(packing.ids, first, splat(panels, 0.0))
         if samples.norms.size:
-            store(packing.norms, (0, column), item(samples.norms, (0, row)))
-    for first in range(0, whole_strips(len(ids)), step):
-        for run in range(0, width, _RUN):
-            for lane in range(step):
-                source, target = item(packing.ids, first + lane) * width, first * width + lane
-                for k in range(run, run + _RUN if run + _RUN < width else width):
-                    store(panels, target + k * step, item(samples.values, source + k))
+            store(packing.norms, (0, first), gather(samples.norms[0], rows, 1, 0))
+        for k in range(samples.width):
+            place = first * samples.width + k * lanes(panels)
+            store(panels, place, gather(samples.values, rows, samples.width, k))
 
 
 @inline

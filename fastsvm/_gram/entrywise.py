@@ -8,18 +8,26 @@ import numpy as np
 from numba.core import types
 
 from fastsvm._compile.indirect import caller
-from fastsvm._compile.jit import routine
-from fastsvm._compile.simd import item, store
-from fastsvm._gram.layout import whole_strips
+from fastsvm._compile.jit import inline, routine
+from fastsvm._compile.simd import gather, item, lanes, load_like, splat, store
+from fastsvm._gram.layout import Samples, note_columns, whole_strips
 
 _call_kernel = caller(types.float64)
 
 
+@inline
+def _place(gram: Samples, sample: int) -> int:
+    """A stored matrix may be in another order than its samples; then `bounds` says where each is."""
+    return item(gram.bounds, sample) if len(gram.bounds) else sample
+
+
 @routine
 def pack_ids(box: Any, ids: np.ndarray) -> None:
-    """Note which samples the columns are; nothing needs rearranging."""
-    for column in range(whole_strips(len(ids))):
-        store(box[0].ids, column, item(ids, column if column < len(ids) else len(ids) - 1))
+    """Note where the columns' samples are; nothing needs rearranging."""
+    columns = box[0].ids
+    note_columns(columns, ids)
+    for c in range(whole_strips(len(ids))):
+        store(columns, c, _place(box[0].samples, item(columns, c)))
 
 
 @routine
@@ -36,9 +44,10 @@ def measure_stored(
     """Gather entries from queries that are rows of a Gram matrix."""
     columns, gram = box[0].ids, query_box[0]
     for q in range(len(ids)):
-        first = item(ids, q) * gram.width
-        for c in range(start, stop):
-            store(out, (q, c - start), item(gram.values, first + item(columns, c)))
+        first = _place(gram, item(ids, q)) * gram.width
+        for c in range(start, stop, lanes(out)):
+            places = load_like(columns, c, splat(out, 0.0))
+            store(out, (q, c - start), gather(gram.values, places, 1, first))
 
 
 @routine

@@ -74,7 +74,7 @@ class Expansion:
         self._weights = np.zeros((len(weights), len(spaced_ids)))
         self._weights[:, places] = weights
         self.source, self.columns = source, source.columns(spaced_ids)
-        self._spare_tiles: list[np.ndarray] = []
+        self._idle: list[tuple[Any, ...]] = []
         self.shape = len(sizes), len(weights)
         row_cost = max(len(spaced_ids), 1) * (source.cost + 0.15 * len(weights))
         height = source.tile_shape[0]
@@ -83,21 +83,34 @@ class Expansion:
             -(-int(_TASK_NANOSECONDS / row_cost + 1) // height) * height, self.columns.most_rows
         )
 
-    def _add(self, evaluator: Evaluator, ids: np.ndarray, out: np.ndarray) -> None:
+    def _add(
+        self, evaluator: Evaluator, ids: np.ndarray, out: np.ndarray, tile: Any = None
+    ) -> None:
         """Add the sums for the queries `ids` to `out[query, segment, row of weights]`."""
-        try:
-            tile = self._spare_tiles.pop()
-        except IndexError:
-            tile = self.source.new_tile()
+        tile = self.source.new_tile() if tile is None else tile
         add_sums(evaluator, ids, self._weights, self._bounds, tile, *self.source.tile_shape, out)
-        self._spare_tiles.append(tile)
 
     def at_rows(self, X: Any) -> np.ndarray:
         """Return the sums at new rows."""
         out = np.zeros((len(X), *self.shape))
-        evaluator, _alive = self.columns.against(X)
-        self._add(evaluator, np.arange(len(X)), out)
+        if len(out) == 1 and self.source.reads_in_place and type(X) is np.ndarray:
+            self._add_one_row(X, out)
+        else:
+            evaluator, _alive = self.columns.against(X)
+            self._add(evaluator, np.arange(len(X)), out)
         return out
+
+    def _add_one_row(self, X: np.ndarray, out: np.ndarray) -> None:
+        """Setting up costs more than one row's sums, so each set-up is kept for the next caller."""
+        try:
+            set_up = self._idle.pop()
+        except IndexError:
+            row = np.empty(X.shape)
+            set_up = row, *self.columns.against(row), np.arange(1), self.source.new_tile()
+        row, evaluator, _, ids, tile = set_up
+        row[...] = X
+        self._add(evaluator, ids, out, tile)
+        self._idle.append(set_up)
 
     def at_samples(self, ids: np.ndarray, threads: int) -> np.ndarray:
         """Return the sums at the source's own samples `ids`."""

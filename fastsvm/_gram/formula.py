@@ -54,6 +54,11 @@ def is_radial(formula: Formula, first: int) -> bool:
     return formula[first].operation == SQUARED_DISTANCE and formula[first + 1].operation == EXP
 
 
+def is_surely_definite(formula: Formula) -> bool:
+    """Whether the formula is positive semi-definite by construction, on any data."""
+    return all(step.operation not in (CUSTOM, TANH) and step.shift >= 0 for step in formula)
+
+
 def on_diagonal(formula: Formula, squared_norms: np.ndarray, bound: bool = False) -> np.ndarray:
     """Return k(x, x) for each x, or with `bound` a d(x) such that k(x, z)^2 <= d(x) d(z)."""
     stack: list[Any] = []

@@ -15,6 +15,7 @@ from numba.core import types
 
 from fastsvm._compile.indirect import address_of, call
 from fastsvm._compile.jit import inline, jit
+from fastsvm._compile.simd import item, store
 from fastsvm._data.matrix import read_only
 
 #: Columns are computed in whole strips: four vectors of float32.
@@ -75,9 +76,16 @@ def whole_strips(count: int) -> int:
     return (count + STRIP - 1) // STRIP * STRIP
 
 
+@inline
+def note_columns(columns: np.ndarray, ids: np.ndarray) -> None:
+    """Record each column's sample. The last sample also pads the last strip."""
+    for column in range(whole_strips(len(ids))):
+        store(columns, column, item(ids, column if column < len(ids) else len(ids) - 1))
+
+
 @jit
 def pack(evaluator: Evaluator, ids: np.ndarray) -> None:
-    """Make the samples `ids` the columns. Those that pad the last strip hold arbitrary values."""
+    """Make the samples `ids` the columns."""
     call(evaluator.pack_routine, (evaluator.packing, ids))
 
 

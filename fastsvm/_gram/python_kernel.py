@@ -31,7 +31,8 @@ class PythonSource(MeasuredDiagonal):
         return _PythonColumns(self, count, entries)
 
 
-def _as_argument(X: Any) -> Any:
+def as_argument(X: Any) -> Any:
+    """Return checked samples in the form that a kernel function is given."""
     if isinstance(X, Csr):
         return X.to_scipy()
     return X.tolist() if X.ndim == 1 else X
@@ -44,7 +45,7 @@ class _PythonColumns(Columns):
 
     def pack(self, ids: np.ndarray) -> None:
         super().pack(np.arange(len(ids)))
-        self._count, self._argument = len(ids), _as_argument(self.source.X[ids])
+        self._count, self._argument = len(ids), as_argument(self.source.X[ids])
         self.most_rows = max(1, min(256, _MOST_BLOCK_ENTRIES // max(len(ids), 1)))
 
     def serve(self, ids: np.ndarray) -> tuple[Evaluator, np.ndarray]:
@@ -54,7 +55,7 @@ class _PythonColumns(Columns):
         return evaluator, np.arange(len(ids))
 
     def against(self, X: Any) -> tuple[Evaluator, object]:
-        block = self.source.function(_as_argument(X), self._argument)
+        block = self.source.function(as_argument(X), self._argument)
         block = np.ascontiguousarray(block.toarray() if is_sparse(block) else block, np.float64)
         if block.shape != (len(X), self._count):
             raise ValueError(

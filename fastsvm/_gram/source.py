@@ -11,7 +11,7 @@ import numpy as np
 from fastsvm._compile.indirect import Box
 from fastsvm._compile.simd import aligned_empty
 from fastsvm._data.identity import representatives
-from fastsvm._data.matrix import Csr, Matrix, as_csr, as_dense
+from fastsvm._data.matrix import Csr, Matrix, as_csr, as_dense, read_only
 from fastsvm._gram import layout
 from fastsvm._gram.dense import measure_dense, pack_dense
 from fastsvm._gram.entrywise import measure_custom, measure_stored, pack_ids
@@ -53,6 +53,8 @@ class Source:
     measure_routine: Any = measure_stored
     #: Whether compiled code can compute rows without handing them back to Python.
     is_compiled = True
+    #: Whether `encode` leaves dense queries where they are, and derives nothing from them.
+    reads_in_place = False
     #: Rough nanoseconds for one entry.
     cost = 0.5
     #: Whether a row alone costs about as little as a row in a batch.
@@ -214,6 +216,7 @@ class DenseSource(Source):
             self.formula = self._by_norms(formula)
         norms = None if self.formula == formula else self.squared_norms.astype(dtype)[None]
         self.samples = layout.dense_samples(self._working, norms)
+        self.reads_in_place = dtype == FLOAT64 and norms is None
 
     def _rounded(self, X: np.ndarray) -> np.ndarray:
         if self.dtype == FLOAT64:
@@ -296,7 +299,7 @@ class SparseSource(Source):
         rare = self._rare_counts.sum() / max(len(X), 1)
         frequent = len(X.data) / max(len(X), 1) - rare
         self.cost = (0.4 + frequent / 20) * dtype.itemsize / 4 + self._vocabulary.overlap
-        self.tile_shape = (64, 512) if rare < 4 else (32, 8192)
+        self.tile_shape = (64, 512) if rare < 4 else (96, 8192)
 
     def encode(self, X: Matrix) -> Samples:
         return self._vocabulary.encode(as_csr(X), self.dtype)
@@ -325,13 +328,10 @@ class SparseSource(Source):
 
 
 class StoredSource(Source):
-    """A Gram matrix in memory: the user's own, or a copy of what `original` computes."""
+    """A Gram matrix in memory."""
 
-    def __init__(self, gram: np.ndarray, original: Source | None = None) -> None:
+    def __init__(self, gram: np.ndarray) -> None:
         self.X, self.dtype, self.samples = gram, gram.dtype, layout.dense_samples(gram)
-        if original is not None:
-            self.diagonal, self.sizes = original.diagonal, original.sizes
-            self.rounding, self._original = original.rounding, original
 
     def encode(self, X: Matrix) -> Samples:
         return layout.dense_samples(as_dense(X))
@@ -343,6 +343,16 @@ class StoredSource(Source):
     @cached_property
     def sizes(self) -> np.ndarray:
         return np.full(len(self.X), math.sqrt(max(self.X.max(), -self.X.min())))
+
+
+class StoredCopy(StoredSource):
+    """All that `original` computes, with its samples in the order `ids`."""
+
+    def __init__(self, original: Source, ids: np.ndarray, gram: np.ndarray) -> None:
+        super().__init__(gram)
+        self.samples = self.samples._replace(bounds=read_only(np.argsort(ids)))
+        self.diagonal, self.sizes = original.diagonal, original.sizes
+        self.rounding, self._original = original.rounding, original
 
     @cached_property
     def _in_float64(self) -> Source:

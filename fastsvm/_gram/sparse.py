@@ -24,12 +24,13 @@ from fastsvm._gram.layout import (
     SQUARED_DISTANCE,
     Postings,
     Samples,
+    note_columns,
     whole_strips,
 )
 
 #: A distance below this share of the two norms has lost digits, and is summed directly instead.
 CANCELLATION = 2.0**-8
-_FREQUENT_SHARE = 1 / 12
+_FREQUENT_SHARE = 1 / 14
 _MOST_PANEL_VALUES_PER_ENTRY = 6
 
 
@@ -118,9 +119,9 @@ def pack_sparse(box: Any, ids: np.ndarray) -> None:
     samples, panels, step = packing.samples, packing.panels, lanes(packing.panels)
     for k in range(0, whole_strips(len(ids)) * samples.width, step):
         store(panels, k, splat(panels, 0.0))
+    note_columns(packing.ids, ids)
     for column in range(whole_strips(len(ids))):
-        row = item(ids, column if column < len(ids) else len(ids) - 1)
-        store(packing.ids, column, row)
+        row = item(packing.ids, column)
         for measure in range(2):
             store(packing.norms, (measure, column), item(samples.norms, (measure, row)))
         lane = column & (step - 1)

@@ -11,44 +11,46 @@ from fastsvm._data.matrix import Matrix
 from fastsvm._gram.layout import STRIP, Evaluator, fill, whole_strips
 from fastsvm._gram.source import Source
 
+_BAND = 3 * STRIP
+
 
 @jit
 def _fill_band(
     evaluator: Evaluator,
     ids: np.ndarray,
-    first_column: int,
+    first: int,
     mirror: bool,
     tile: np.ndarray,
     height: int,
     span: int,
     gram: np.ndarray,
 ) -> None:
-    """Fill the rows `ids` from `first_column` on; with `mirror`, their transposes too."""
-    for left in range(first_column, gram.shape[1], span):
+    """Put the rows of `ids` in `gram[first:]`; with `mirror`, from the diagonal on and transposed."""
+    for left in range(first * mirror, gram.shape[1], span):
         right = left + span if left + span < gram.shape[1] else gram.shape[1]
         for top in range(0, len(ids), height):
             rows = ids[top : top + height]
             fill(evaluator, rows, left, whole_strips(right), tile)
             for q in range(len(rows)):
-                row = item(rows, q)
                 for c in range(left, right):
-                    store(gram, (row, c), item(tile, (q, c - left)))
+                    store(gram, (first + top + q, c), item(tile, (q, c - left)))
             for c in range(left, right if mirror else left):
                 for q in range(len(rows)):
-                    store(gram, (c, item(rows, q)), item(tile, (q, c - left)))
+                    store(gram, (c, first + top + q), item(tile, (q, c - left)))
 
 
-def whole_gram(source: Source, threads: int, queries: Matrix | None = None) -> np.ndarray:
-    """Return k(queries, samples); with no queries, k(samples, samples) from half the work."""
-    count = len(source.X)
-    columns = source.columns(np.arange(count))
+def whole_gram(
+    source: Source, ids: np.ndarray, threads: int, queries: Matrix | None = None
+) -> np.ndarray:
+    """Return k(queries, samples `ids`); with no queries, those against themselves, at half cost."""
+    columns, mirror = source.columns(ids), queries is None
     evaluator, _alive = (columns.evaluator, None) if queries is None else columns.against(queries)
-    gram = np.empty((count if queries is None else len(queries), count), source.dtype)
+    rows = ids if queries is None else np.arange(len(queries))
+    gram = np.empty((len(rows), len(ids)), source.dtype)
 
-    def work(start: int) -> None:
-        ids = np.arange(start, min(start + 3 * STRIP, len(gram)))
-        first, mirror = (start, True) if queries is None else (0, False)
-        _fill_band(evaluator, ids, first, mirror, source.new_tile(), *source.tile_shape, gram)
+    def work(first: int) -> None:
+        scratch = source.new_tile(), *source.tile_shape
+        _fill_band(evaluator, rows[first : first + _BAND], first, mirror, *scratch, gram)
 
-    run_tasks(work, range(0, len(gram), 3 * STRIP), threads)
+    run_tasks(work, range(0, len(rows), _BAND), threads)
     return gram

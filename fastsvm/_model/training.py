@@ -18,7 +18,7 @@ from fastsvm._model.probability import FOLDS, fit_sigmoid
 from fastsvm._solver.formulations import Formulation
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.precision import choose_source
-from fastsvm._solver.problem import Outcome, Problem, Settings, Solution, Work
+from fastsvm._solver.problem import Outcome, Problem, Settings, Solution, Work, joined
 from fastsvm._solver.schedule import Series, solve_all, stored_if_worthwhile
 from fastsvm.kernels import Kernel, Linear
 
@@ -61,39 +61,35 @@ class Trained(NamedTuple):
     work: Work
 
 
+class _Side(NamedTuple):
+    """A class in a binary problem, or all the rows in the only problem."""
+
+    members: int  # which of `_Parts.members`
+    sign: float  # its y, or 0 to use the targets
+    line: int  # of the dual matrix
+
+
 class _Parts:
-    """The rows of each binary problem, or of the only problem."""
+    """The rows that take part, class by class, and the sides of each problem."""
 
     def __init__(self, data: Data, used: np.ndarray) -> None:
         rows, self._y = np.flatnonzero(used), data.y
-        self.pairs = class_pairs(data.class_count) if data.class_count else [(0, 0)]
-        self.members = [rows]
+        self.members, self.sides = [rows], [[_Side(0, 0.0, 0)]]
         if data.class_count:
-            rows = rows[np.argsort(data.y[rows], kind="stable")]
-            self.members = np.split(
-                rows, np.bincount(data.y[rows], minlength=data.class_count).cumsum()[:-1]
-            )
-        self._has_classes = data.class_count > 0
+            ends = np.bincount(data.y[rows], minlength=data.class_count).cumsum()
+            self.members = np.split(rows[np.argsort(data.y[rows], kind="stable")], ends[:-1])
+            self.sides = [
+                [_Side(a, 1.0, dual_line(a, b)), _Side(b, -1.0, dual_line(b, a))]
+                for a, b in class_pairs(data.class_count)
+            ]
 
     def totals(self, by_class: Sequence[int]) -> list[int]:
-        """Add up a figure over each part's classes."""
-        return [by_class[a] + by_class[b] * self._has_classes for a, b in self.pairs]
+        """Add up a figure over each problem's classes."""
+        return [sum([by_class[side.members] for side in sides]) for sides in self.sides]
 
-    def rows_and_targets(self, part: int) -> tuple[np.ndarray, np.ndarray]:
-        if not self._has_classes:
-            return self.members[0], self._y[self.members[0]]
-        positive, negative = (self.members[c] for c in self.pairs[part])
-        signs = np.ones(len(positive) + len(negative))
-        signs[len(positive) :] = -1.0
-        return np.concatenate([positive, negative]), signs
-
-    def places(self, part: int) -> list[tuple[int, np.ndarray, slice]]:
-        """List for each of a part's classes: its line of the dual, its rows, its share of the part."""
-        a, b = self.pairs[part]
-        first = (dual_line(a, b), self.members[a], slice(len(self.members[a])))
-        if not self._has_classes:
-            return [first]
-        return [first, (dual_line(b, a), self.members[b], slice(len(self.members[a]), None))]
+    def targets(self, members: int, sign: float) -> np.ndarray:
+        rows = self.members[members]
+        return np.full(len(rows), sign) if sign else self._y[rows]
 
 
 class _Trainee:
@@ -105,42 +101,55 @@ class _Trainee:
         self._dual = np.zeros((max(data.class_count - 1, 1), len(data.y)))
         if request.previous is not None:
             self._dual[:, request.previous.support] = request.previous.dual_coef
-        count = len(parts.pairs)
+        count = len(parts.sides)
         self._intercept, self._sigmoids = np.zeros(count), np.zeros((count, 2))
         self._reports: list[Any] = [None] * count
+        self._made: dict[tuple[int, float, int], np.ndarray] = {}
 
-    def problems(
-        self, part: int, rows: np.ndarray, y: np.ndarray, back: int, scale: float
-    ) -> list[Problem]:
-        formulation, weights, _, previous, calibration = self.request
-        weights = weights[rows]
-        problems = [formulation.problem(rows, y, weights)]
+    def _variables(self, members: int, sign: float, fold: int) -> np.ndarray:
+        """Make one side's variables with a fold, or -1, held out. With many pairs they are kept."""
+        variables = self._made.get((members, sign, fold))
+        if variables is None:
+            formulation, weights, _, _, calibration = self.request
+            rows = self._parts.members[members]
+            weights = weights[rows] * (
+                calibration is None or fold < 0 or calibration.folds[rows] != fold
+            )
+            variables = formulation.variables(rows, self._parts.targets(members, sign), weights)
+            if len(self._parts.members) > 4:
+                self._made[members, sign, fold] = variables
+        return variables
+
+    def problems(self, part: int, back: int, scale: float) -> list[Problem]:
+        """Return the problem, then those of its folds, which start from its solution."""
+        formulation, sides, problems = self.request.formulation, self._parts.sides[part], []
+        for fold in range(-1, self.length - 1):
+            problem = formulation.problem(
+                joined([self._variables(c, sign, fold) for c, sign, _ in sides])
+            )
+            problems.append(problem._replace(back=fold + 1) if fold >= 0 else problem)
         if back:
             problems[0] = problems[0]._replace(back=back, scale=scale)
-        elif previous is not None:
-            guess = [self._dual[line, members] for line, members, _ in self._parts.places(part)]
+        elif self.request.previous is not None:
+            guess = [self._dual[line, self._parts.members[c]] for c, _, line in sides]
             formulation.guess(problems[0], np.concatenate(guess))
-        if calibration is not None:
-            folds = calibration.folds[rows]
-            for fold in range(FOLDS):
-                problem = formulation.problem(rows, y, weights * (folds != fold))
-                problems.append(problem._replace(back=fold + 1))
         return problems
 
     def accept(self, part: int, solutions: list[Solution]) -> None:
-        formulation, places = self.request.formulation, self._parts.places(part)
-        count = sum(len(members) for _, members, _ in places)
-        coef, self._intercept[part] = formulation.read(solutions[0], count)
-        for line, members, share in places:
-            self._dual[line][members] = coef[share]
+        (coef, self._intercept[part]), start = self.request.formulation.read(solutions[0]), 0
+        for members, _, line in self._parts.sides[part]:
+            rows = self._parts.members[members]
+            self._dual[line][rows], start = coef[start : start + len(rows)], start + len(rows)
         if self.request.calibration is not None:
             self._calibrate(part, solutions, self.request.calibration)
         self._reports[part] = solutions[0].gap, solutions[0].outcome, [s.work for s in solutions]
 
     def _calibrate(self, part: int, solutions: list[Solution], calibration: Calibration) -> None:
         """Fit the sigmoid to each row's value in the fold that held it out, if any did."""
-        rows, y = self._parts.rows_and_targets(part)
-        values = np.array([self.request.formulation.fitted_values(s, len(rows)) for s in solutions])
+        sides = self._parts.sides[part]
+        rows = np.concatenate([self._parts.members[side.members] for side in sides])
+        y = np.concatenate([self._parts.targets(members, sign) for members, sign, _ in sides])
+        values = np.array([self.request.formulation.fitted_values(s) for s in solutions])
         held_out = values[calibration.folds[rows] + 1, np.arange(len(rows))]
         self._sigmoids[part] = fit_sigmoid(held_out, y, calibration.weights[rows])
 
@@ -199,21 +208,25 @@ def train(
     firsts = np.cumsum([0] + [trainee.length for trainee in trainees]).tolist()
     counts = parts.totals([len(members) for members in parts.members])
     reuse = sum(count * count for count in counts) / len(data.y) ** 2 * min(len(requests), 2)
-    source, settings = stored_if_worthwhile(source, reuse, settings)
+    source, settings = stored_if_worthwhile(source, data.y, reuse, settings)
     entries = parts.totals([source.index_entries(members) for members in parts.members])
     twins = requests[0].formulation.variables_per_row
     series = [
         Series(twins * count, twins * size, firsts[-1]) for count, size in zip(counts, entries)
     ]
 
+    starts = [
+        (
+            firsts[k] - firsts[k - r.back],
+            r.formulation.growth_from(requests[k - r.back].formulation),
+        )
+        for k, r in enumerate(requests)
+    ]
+
     def build(part: int) -> list[Problem]:
-        rows, y = parts.rows_and_targets(part)
-        problems = []
-        for k, trainee in enumerate(trainees):
-            earlier = k - trainee.request.back
-            scale = trainee.request.formulation.growth_from(requests[earlier].formulation)
-            problems += trainee.problems(part, rows, y, firsts[k] - firsts[earlier], scale)
-        return problems
+        return [
+            p for trainee, start in zip(trainees, starts) for p in trainee.problems(part, *start)
+        ]
 
     def accept(part: int, solutions: list[Solution]) -> None:
         for k, trainee in enumerate(trainees):

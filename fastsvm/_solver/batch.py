@@ -20,12 +20,12 @@ from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.precision import DRIFT, FLOAT32_AIM
 from fastsvm._solver.problem import (
     PROMISE,
-    VARIABLE,
     Outcome,
     Problem,
     Settings,
     Solution,
     Work,
+    joined,
     make_feasible,
     survey,
 )
@@ -39,7 +39,6 @@ _JOB = np.dtype(
     + [(name, "f8") for name in ("scale", "sum_0", "sum_1", "unit")]
     + _RESULTS
 )
-_BYTES = np.dtype((np.void, VARIABLE.itemsize))  # NumPy joins these much faster than records
 _ROUNDS = 5
 
 
@@ -79,6 +78,7 @@ def _survey_job(job: Any, variables: np.ndarray) -> None:
         state = survey(variables, group)
         gap = state.highest - state.lowest
         job.gap, job.mass = gap if gap > job.gap else job.gap, job.mass + state.mass
+        job.mass += 0 * state.objective  # NaN if any gradient is, which `Solver` will report
         job.level_0, job.level_1 = job.level_0 if group else state.level, state.level
     if job.by_margin:
         job.unit = (job.level_1 - job.level_0) / 2
@@ -141,24 +141,24 @@ def solve_batch(
 ) -> list[Solution]:
     """Solve problems that fit in `block`. Neighbours on the same rows share their kernel tile."""
     source, jobs = block.source, _describe(problems, settings, monitor.out_of_time())
-    joined = np.concatenate([problem.variables.view(_BYTES) for problem in problems]).view(VARIABLE)
+    everything = joined(problem.variables for problem in problems)
     aim, drift = (FLOAT32_AIM, 1.0) if source.dtype == FLOAT32 else (1.0, DRIFT)
     scratch = block.search, block.products, not source.serves_single_rows
     _run_jobs(
         block.columns.evaluator,
         block.tile,
         jobs,
-        joined,
+        everything,
         source.sizes,
         *scratch,
         aim * settings.tol,
     )
-    noise = 1e-15 * float(np.abs(joined["target"]).max())
+    noise = 1e-15 * float(np.abs(everything["target"]).max())
     solver, solutions = Solver(source, settings, monitor), list[Solution]()
     for problem, job in zip(problems, jobs.tolist()):
         start, stop, _, groups, *_, unit, _, iterations, rows, gap, mass, level_0, level_1 = job
         work = Work(iterations, rows * (stop - start), max(0, 2 * iterations - rows), rows)
-        variables, doubt = joined[start:stop], drift * source.rounding * mass
+        variables, doubt = everything[start:stop], drift * source.rounding * mass
         if problem.back and not jobs[len(solutions) - problem.back]["finished"]:
             solution = solver.solve_after(problem, solutions)
         elif unit > 0 and gap + 2 * doubt + noise <= PROMISE * settings.tol * unit:

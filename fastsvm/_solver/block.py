@@ -18,9 +18,13 @@ Cached = tuple[RowCache, np.ndarray]
 _TILE_BYTES = 2**24
 
 
+def _tile_side(source: Source) -> int:
+    return int((_TILE_BYTES / source.dtype.itemsize) ** 0.5)
+
+
 def whole_limit(source: Source) -> int:
     """Return the most variables that are solved as one block."""
-    return int((_TILE_BYTES / source.dtype.itemsize) ** 0.5) if source.serves_single_rows else 256
+    return _tile_side(source) if source.serves_single_rows else 256
 
 
 def batch_limit(source: Source) -> int:
@@ -28,13 +32,14 @@ def batch_limit(source: Source) -> int:
     return whole_limit(source) * (2 if source.cost < 0.75 and source.dtype.itemsize == 4 else 1)
 
 
-def block_size(source: Source) -> int:
-    """Return the size of the blocks into which a larger problem is cut.
+def block_sizes(source: Source) -> tuple[int, int]:
+    """Return the first and the largest size of the blocks into which a larger problem is cut.
 
     Large blocks need fewer rounds, until their tile outgrows the CPU's last cache. Where rows are
-    costly, a block's own tile is the waste, and small ones win.
+    costly, a block's own tile is the waste, so blocks start small.
     """
-    return 3 * whole_limit(source) // 4
+    largest = 3 * _tile_side(source) // 4
+    return largest if source.serves_single_rows else 192, largest
 
 
 @jit

@@ -29,12 +29,6 @@ def _variables(rows: np.ndarray, target: np.ndarray | float, reach: np.ndarray) 
     return variables
 
 
-def _twins(rows: np.ndarray, z: np.ndarray, epsilon: float, reach: np.ndarray) -> np.ndarray:
-    """Make two variables for each row: first all that push it up, then all that pull it down."""
-    target = np.concatenate([z - epsilon, z + epsilon])
-    return _variables(np.tile(rows, 2), target, np.concatenate([reach, -reach]))
-
-
 @dataclasses.dataclass(frozen=True)
 class Formulation:
     """A machine's parameters, and the way to its problem and back."""
@@ -47,23 +41,30 @@ class Formulation:
     balanced: ClassVar[bool] = True
     variables_per_row: ClassVar[int] = 1
 
-    def problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Problem:
-        """State the problem on `rows`; a classifier's y is +1 or -1. Weights may be zero."""
+    def variables(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Make the variables of `rows`; a classifier's y is +1 or -1. Weights may be zero."""
         raise NotImplementedError
+
+    def problem(self, variables: np.ndarray) -> Problem:
+        """Add the constraints on the sums."""
+        return Problem(variables)
+
+    def _reach(self, weights: np.ndarray) -> np.ndarray:
+        return np.where(weights > 0, self.C, 0.0) * weights  # C may be infinite
 
     def margin(self, solution: Solution) -> float:
         """Return what the solution is divided by to give the model."""
         return 1.0
 
-    def read(self, solution: Solution, count: int) -> tuple[np.ndarray, float]:
-        """Return the model's coefficient for each of the `count` rows, and its intercept."""
+    def read(self, solution: Solution) -> tuple[np.ndarray, float]:
+        """Return the model's coefficient for each row, and its intercept."""
         coef, margin = solution.variables["coef"], self.margin(solution)
-        coef = coef if len(coef) == count else coef[:count] + coef[count:]
+        coef = coef if self.variables_per_row == 1 else coef.reshape(2, -1).sum(axis=0)
         return coef / margin, sum(solution.levels) / len(solution.levels) / margin
 
-    def fitted_values(self, solution: Solution, count: int) -> np.ndarray:
-        """Return the decision function at each row, to the accuracy of the solver's own rows."""
-        variables, level = solution.variables[:count], sum(solution.levels) / len(solution.levels)
+    def fitted_values(self, solution: Solution) -> np.ndarray:
+        """Return the decision function at each variable, to the accuracy of the solver's own rows."""
+        variables, level = solution.variables, sum(solution.levels) / len(solution.levels)
         return (variables["target"] - variables["gradient"] + level) / self.margin(solution)
 
     def growth_from(self, earlier: Formulation) -> float:
@@ -79,20 +80,22 @@ class Formulation:
 class CClassification(Formulation):
     """C-SVC."""
 
-    def problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Problem:
-        reach = self.C * weights if np.inf > self.C else np.where(weights > 0, np.inf, 0.0)
-        return Problem(_variables(rows, y, y * reach))
+    def variables(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return _variables(rows, y, y * self._reach(weights))
 
 
 class NuClassification(Formulation):
     """nu-SVC, rescaled afterwards so that the margins lie at +1 and -1."""
 
-    def problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Problem:
+    def variables(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         variables = _variables(rows, 0.0, y * weights)
         variables["group"] = y < 0
+        return variables
+
+    def problem(self, variables: np.ndarray) -> Problem:
         # A fold can be less balanced than the whole, whose nu the estimator has checked.
-        total, positive = float(weights.sum()), float(weights[y > 0].sum())
-        half = min(self.nu * total / 2, positive, total - positive)
+        positive, negative = float(variables["upper"].sum()), -float(variables["lower"].sum())
+        half = min(self.nu * (positive + negative) / 2, positive, negative)
         return Problem(variables, (half, -half), unit=0.0)
 
     def margin(self, solution: Solution) -> float:
@@ -107,23 +110,22 @@ class NuClassification(Formulation):
 
 
 class EpsilonRegression(Formulation):
-    """epsilon-SVR."""
+    """epsilon-SVR. The variables that push rows up come first, then those that pull them down."""
 
     variables_per_row = 2
 
-    def problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Problem:
-        return Problem(_twins(rows, y, self.epsilon, self.C * weights))
+    def variables(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        reach = self._reach(weights)
+        target = np.concatenate([y - self.epsilon, y + self.epsilon])
+        return _variables(np.tile(rows, 2), target, np.concatenate([reach, -reach]))
 
 
-class NuRegression(Formulation):
-    """nu-SVR."""
+class NuRegression(EpsilonRegression):
+    """nu-SVR, whose epsilon is zero here and comes out as half the gap between the levels."""
 
-    variables_per_row = 2
-
-    def problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Problem:
-        variables = _twins(rows, y, 0.0, self.C * weights)
-        variables["group"][len(rows) :] = 1
-        half = self.C * self.nu * float(weights.sum()) / 2
+    def problem(self, variables: np.ndarray) -> Problem:
+        variables["group"][len(variables) // 2 :] = 1
+        half = self.nu * float(variables["upper"].sum()) / 2
         return Problem(variables, (half, -half))
 
 
@@ -132,17 +134,20 @@ class OneClass(Formulation):
 
     balanced = False
 
-    def problem(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Problem:
-        total = self.nu * float(weights.sum())
-        return Problem(_variables(rows, 0.0, weights), (total,), unit=min(1.0, total))
+    def variables(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return _variables(rows, 0.0, weights)
 
-    def read(self, solution: Solution, count: int) -> tuple[np.ndarray, float]:
+    def problem(self, variables: np.ndarray) -> Problem:
+        total = self.nu * float(variables["upper"].sum())
+        return Problem(variables, (total,), unit=min(1.0, total))
+
+    def read(self, solution: Solution) -> tuple[np.ndarray, float]:
         """Put the boundary just outside the free vectors, instead of through their middle.
 
         They may stand for many repeated rows, which would otherwise be outliers by chance.
         Rounding errs alike on such rows, which is the worst case for `doubt`.
         """
-        coef, level = super().read(solution, count)
+        coef, level = super().read(solution)
         if solution.outcome != Outcome.CONVERGED:
             return coef, level
         return coef, max(level, survey(solution.variables, 0).highest) + 4 * solution.doubt

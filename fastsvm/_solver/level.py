@@ -6,6 +6,8 @@ A large one cuts a block from its worst violators, optimises that, and applies t
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from fastsvm._compile.simd import aligned_empty
@@ -13,7 +15,7 @@ from fastsvm._compile.threads import run_tasks, threads_for
 from fastsvm._gram.layout import whole_strips
 from fastsvm._gram.source import Source
 from fastsvm._solver import update
-from fastsvm._solver.block import Block, Cached, block_size, whole_limit
+from fastsvm._solver.block import Block, Cached, block_sizes, whole_limit
 from fastsvm._solver.cache import REQUEST, RowCache, copy_rows, look_up
 from fastsvm._solver.problem import Survey, Work, survey
 from fastsvm._solver.selection import Violators
@@ -39,6 +41,11 @@ class Level:
         return max(state.highest - state.lowest for state in self.surveys)
 
     @property
+    def objective(self) -> float:
+        """The dual objective, if this is the top level."""
+        return sum(state.objective for state in self.surveys)
+
+    @property
     def doubt(self) -> float:
         """The likely largest error that rounded kernel values put in a gradient."""
         return self.source.rounding * sum(state.mass for state in self.surveys)
@@ -46,6 +53,8 @@ class Level:
     def resurvey(self) -> None:
         """Refresh `surveys` from the gradients."""
         self.surveys = [survey(self.variables, group) for group in range(self.groups)]
+        if not math.isfinite(self.objective):
+            raise ValueError("The kernel gives NaN, or its sums overflow float64. Scale the data.")
 
     def settle(self, candidates: np.ndarray) -> None:
         """Apply the moves of the variables at `candidates` to all gradients."""
@@ -127,7 +136,8 @@ class CachedLevel(Level):
         self._cache = RowCache.over(memory, count, whole_strips(count), self._ids[:0])
         self._products, self._changes = np.zeros(whole_strips(count)), np.zeros(count)
         self._requests, self._missing = np.empty(count, REQUEST), np.empty(count, np.int64)
-        self._size = block_size(source)
+        self._size, self._largest_size = block_sizes(source)
+        self._largest_size = min(self._largest_size, 2 * len(variables))
         self._block = Block(source, self._size)
         self._young, self._busy = self._ids[:0], False
         self._reuses_rows = source.cost > _COPY_FROM_COST
@@ -163,7 +173,7 @@ class CachedLevel(Level):
         # Keeping the youngest free variables stops successive blocks from undoing each other.
         fresh = violators.worst(self._size - len(self._young), beside=self._young)
         places = np.concatenate([self._young, fresh])
-        chosen = self.variables.take(places)
+        chosen, before = self.variables.take(places), self.variables["coef"][places]
         ahead = len(places) if self._busy else len(self._young)
         self._block.load(chosen["row"], self._cached(places), ahead, self._threads)
         # Aiming below the goal avoids a string of rounds that each only just miss it.
@@ -171,12 +181,21 @@ class CachedLevel(Level):
             self._block, chosen, self.surveys, max(goal / 2, self.gap * _BLOCK_GAP_SHARE)
         )
         self.work.kernel_evaluations += self._block.rows_computed * len(places)
-        coef = self.variables["coef"][places] = chosen["coef"]
-        self._young = places[(coef > chosen["lower"]) & (coef < chosen["upper"])][
-            -self._size // 2 :
-        ]
-        self._busy = np.count_nonzero(coef != chosen["settled"]) > 0.6 * len(places)
+        self.variables["coef"][places] = chosen["coef"]
+        self._learn_from(places, chosen, before)
         self.settle(places)
+
+    def _learn_from(self, places: np.ndarray, block: np.ndarray, before: np.ndarray) -> None:
+        """Shape the next block by what this one's coefficients did."""
+        coef, lower, upper = block["coef"], block["lower"], block["upper"]
+        moved = coef != before
+        self._young = places[(lower < coef) & (coef < upper)][-self._size // 2 :]
+        self._busy = moved.sum() > 0.6 * len(places)
+        newcomers = (moved & ((before == lower) | (before == upper))).sum()
+        # Once the same variables keep moving, their rows are cached and a larger tile is cheap.
+        if self._size < self._largest_size and self._busy and newcomers < moved.sum() / 8:
+            self._size = min(2 * self._size, self._largest_size)
+            self._block = Block(self.source, self._size)
 
     def is_worth_shrinking(self, remaining: int) -> bool:
         count = len(self.variables)

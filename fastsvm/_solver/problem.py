@@ -8,6 +8,7 @@ largest g that may rise minus its smallest g that may fall; the problem's is the
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,8 +23,15 @@ VARIABLE = np.dtype(
     + [(name, "f8") for name in ("target", "lower", "upper", "coef", "settled", "gradient", "size")]
 )
 
+_BYTES = np.dtype((np.void, VARIABLE.itemsize))
+
 #: The recomputed gap may exceed `tol` by this factor.
 PROMISE = 1.1
+
+
+def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
+    """Concatenate variables; NumPy does that far faster as bytes than as records."""
+    return np.concatenate([part.view(_BYTES) for part in parts]).view(VARIABLE)
 
 
 class Problem(NamedTuple):

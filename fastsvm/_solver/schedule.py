@@ -6,8 +6,10 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from fastsvm._compile.threads import run_tasks
-from fastsvm._gram.source import Source, StoredSource
+from fastsvm._gram.source import Source, StoredCopy
 from fastsvm._gram.whole import whole_gram
 from fastsvm._solver.batch import solve_batch
 from fastsvm._solver.block import Block, batch_limit
@@ -15,7 +17,7 @@ from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import Problem, Settings, Solution
 from fastsvm._solver.solver import Solver
 
-_STORE_FROM_COST = 2.5  # nanoseconds an entry, from which a stored Gram matrix is faster
+_STORE_FROM_COST = 1.5  # nanoseconds an entry, from which a stored Gram matrix is faster
 _BATCH_NANOSECONDS = 4e6
 
 
@@ -28,14 +30,18 @@ class Series(NamedTuple):
 
 
 def stored_if_worthwhile(
-    source: Source, reuse: float, settings: Settings
+    source: Source, groups: np.ndarray, reuse: float, settings: Settings
 ) -> tuple[Source, Settings]:
-    """Compute the whole Gram matrix once, if it fits the cache and would be needed `reuse` times."""
+    """Compute the whole Gram matrix once, if it fits the cache and would be needed `reuse` times.
+
+    Samples with the same number in `groups` are used together, so they are stored together.
+    """
     needed = len(source.X) ** 2 * source.dtype.itemsize
-    is_costly = source.cost * reuse > _STORE_FROM_COST * 1.5 and source.cost > 1.0
-    if reuse < 1.4 or not is_costly or needed > settings.cache_bytes or not source.is_compiled:
+    repays = reuse > 1.4 and source.cost > _STORE_FROM_COST and source.is_compiled
+    if not repays or needed > settings.cache_bytes:
         return source, settings
-    stored = StoredSource(whole_gram(source, settings.threads), source)
+    ids = np.argsort(groups, kind="stable")
+    stored = StoredCopy(source, ids, whole_gram(source, ids, settings.threads))
     return stored, settings._replace(cache_bytes=settings.cache_bytes - needed)
 
 

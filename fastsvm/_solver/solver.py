@@ -9,7 +9,7 @@ import numpy as np
 
 from fastsvm._gram.source import FLOAT32, Source
 from fastsvm._solver.guess import is_mostly_bounded, start_from_sample, thinned
-from fastsvm._solver.level import Level, top_level
+from fastsvm._solver.level import Level, WholeLevel, top_level
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.precision import DRIFT, FLOAT32_AIM, recheck
 from fastsvm._solver.problem import (
@@ -38,18 +38,23 @@ def iteration_limit(settings: Settings, count: int) -> int:
 
 
 class _Watchdog:
-    """Notices when neither the gap nor the objective has improved for many rounds."""
+    """Follows the top level from round to round, and notices when it no longer improves."""
 
-    def __init__(self, count: int) -> None:
-        self._patience = 50 + count // 100
+    def __init__(self, level: Level, stepper: Stepper) -> None:
+        self._level, self._stepper = level, stepper
         self._gap, self._objective, self._idle = math.inf, -math.inf, 0
 
-    def has_stalled(self, level: Level) -> bool:
-        objective = sum(state.objective for state in level.surveys)
+    def has_stalled(self) -> bool:
+        level = self._level
         self._idle += 1
-        if level.gap < 0.9 * self._gap or objective > self._objective + 1e-7 * abs(objective):
-            self._gap, self._objective, self._idle = min(self._gap, level.gap), objective, 0
-        return self._idle > self._patience
+        if level.gap < self._gap / 2:
+            self._gap, self._idle = level.gap, 0
+            self._stepper.note_progress()
+        if level.objective > self._objective + 1e-6 * abs(level.objective):
+            self._objective, self._idle = level.objective, 0
+        if not self._stepper.crawls:
+            return self._idle > 1000 + len(level.variables)
+        return self._idle > (4 if isinstance(level, WholeLevel) else 50)
 
 
 class Solver:
@@ -69,11 +74,12 @@ class Solver:
     def solve(self, problem: Problem, work: Work | None = None) -> Solution:
         """Solve `problem`, in place; `work` is what has been spent on it already."""
         self._unit, self._tol, work = problem.unit, self._settings.tol, work or Work()
+        self._sums = problem.sums
         self._noise = _EPSILON * float(np.abs(problem.variables["target"]).max())
-        outcome = self._solve_and_check(self._start(problem, work))
+        outcome = self._solve_and_check(self._start(problem, work, crawls=False))
         if self._source.dtype == FLOAT32 and outcome in (Outcome.ROUNDING, Outcome.STALLED):
             self._source, self._top = self._source.exact, None
-            outcome = self._solve_and_check(self._start(problem, work))
+            outcome = self._solve_and_check(self._start(problem, work, self._stepper.crawls))
         top = self._top
         assert top is not None
         unit = self._unit_now(top)
@@ -83,7 +89,7 @@ class Solver:
             top.variables, tuple(s.level for s in top.surveys), gap, self._doubt, outcome, work
         )
 
-    def _start(self, problem: Problem, work: Work) -> Level:
+    def _start(self, problem: Problem, work: Work, crawls: bool) -> Level:
         """Make `problem` the top level, feasible and with settled gradients."""
         variables, settings = problem.variables, self._settings
         is_large = len(variables) >= _LARGE
@@ -99,7 +105,8 @@ class Solver:
         for group, total in enumerate(problem.sums):
             make_feasible(variables, group, total)
         level.settle(np.arange(len(variables)))
-        self._stepper = Stepper(work, iteration_limit(settings, len(variables)), self._monitor)
+        limit = iteration_limit(settings, len(variables))
+        self._stepper = Stepper(work, len(variables), limit, self._monitor, crawls)
         return level
 
     def _solve_sample(self, problem: Problem, work: Work) -> tuple[np.ndarray, np.ndarray] | None:
@@ -161,7 +168,7 @@ class Solver:
 
     def _descend_from_top(self, level: Level) -> Outcome:
         """Improve until the gap over all variables is at the goal."""
-        watchdog = _Watchdog(len(level.variables))
+        watchdog = _Watchdog(level, self._stepper)
         while True:
             self._peak_doubt = max(self._peak_doubt, level.doubt)
             goal = self._goal(level)
@@ -169,7 +176,9 @@ class Solver:
                 return Outcome.CONVERGED
             if (outcome := self._reason_to_stop()) is not None:
                 return outcome
-            if watchdog.has_stalled(level):
+            if self._margin_is_lost(level):
+                return Outcome.ROUNDING
+            if watchdog.has_stalled():
                 return Outcome.STALLED
             # A margin that is still a guess says little about the gap that will be needed.
             self._round(level, goal if self._unit else max(goal, level.gap * 1e-2))
@@ -179,7 +188,13 @@ class Solver:
             return Outcome.MAX_TIME
         if self._stepper.remaining <= 0:
             return Outcome.MAX_ITER if self._settings.max_iter >= 0 else Outcome.STALLED
-        return Outcome.STALLED if self._stepper.needs_float64 else None
+        needs_float64 = self._stepper.crawls and self._source.dtype == FLOAT32
+        return Outcome.STALLED if needs_float64 else None
+
+    def _margin_is_lost(self, level: Level) -> bool:
+        """Whether the mean of y f, which is |w|^2 / sum(|b|), is too small for the rows' precision."""
+        safety = 10 if level.source.dtype == FLOAT32 else 100
+        return not self._unit and abs(level.objective) <= safety * level.doubt * self._sums[0]
 
     def _round(self, level: Level, goal: float) -> None:
         """Improve `level` directly, or through a shrunk level of the variables that still matter."""
@@ -187,7 +202,11 @@ class Solver:
         support = sum(state.support for state in self._top.surveys)
         self._monitor.report(level.gap, self._tol, support)
         violators = Violators(level.variables, level.surveys)
-        if not (self._settings.shrinking and level.is_worth_shrinking(violators.count)):
+        # A crawl is often a tug between shrunk variables and the rest, which Newton must see at once.
+        may_shrink = self._settings.shrinking and not (
+            self._stepper.crawls and isinstance(level, WholeLevel)
+        )
+        if not (may_shrink and level.is_worth_shrinking(violators.count)):
             level.improve(self._stepper, violators, goal)
             return
         places = violators.all()

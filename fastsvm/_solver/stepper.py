@@ -16,37 +16,37 @@ _CALL_FLOPS = 3e8
 
 
 class Stepper:
-    """Spends the iterations of one solve, up to `limit`."""
+    """Spends the iterations of one solve of `count` variables, up to `limit`."""
 
-    def __init__(self, work: Work, limit: int, monitor: Monitor) -> None:
+    def __init__(self, work: Work, count: int, limit: int, monitor: Monitor, crawls: bool) -> None:
         self._work, self._limit, self._monitor = work, limit, monitor
-        self._crawl = 0  # iterations since a block last reached its goal
-        #: Set when only Newton pivots, which need float64 rows, can be expected to finish.
-        self.needs_float64 = False
+        self._patience, self._progress_at = 20_000 + 50 * count, work.iterations
+        #: Set once SMO alone cannot be expected to finish. Newton pivots need float64 rows.
+        self.crawls = crawls
 
     @property
     def remaining(self) -> int:
         """How many more iterations are allowed."""
         return self._limit - self._work.iterations
 
+    def note_progress(self) -> None:
+        """Hear that the whole problem's gap has halved."""
+        self._progress_at = self._work.iterations
+
     def optimise(
         self, block: Block, variables: np.ndarray, surveys: Sequence[Survey], goal: float
     ) -> None:
         """Move the block's loaded variables towards a gap of `goal`, in bounded time."""
-        count, source = len(variables), block.source
+        count, levels = len(variables), (surveys[0].level, surveys[-1].level)
         budget = min(4 * count + 1000, self.remaining)
-        levels = surveys[0].level, surveys[-1].level
         search = block.search, len(surveys), levels, goal, budget
         iterations = smo.optimise(block.columns.evaluator, block.tile, variables, *search)
         self._work.iterations += iterations
-        self._crawl = self._crawl + iterations if iterations == budget else 0
-        # Newton takes over once SMO has cost about as much as Newton will.
+        # Newton takes over once SMO has spent in vain about as much as Newton will cost.
         free = min(count, sum(state.free for state in surveys))
-        if self._crawl > 20 * count + 20_000 + free * free:
-            if source.dtype == FLOAT64:
-                self._pivot(block, variables, len(surveys), np.array(levels), goal)
-            else:
-                self.needs_float64 = True
+        self.crawls |= self._work.iterations - self._progress_at > self._patience + free * free
+        if self.crawls and iterations == budget and block.source.dtype == FLOAT64:
+            self._pivot(block, variables, len(surveys), np.array(levels), goal)
 
     def _pivot(
         self, block: Block, variables: np.ndarray, groups: int, levels: np.ndarray, goal: float
@@ -62,4 +62,3 @@ class Stepper:
             if pivots < budget:
                 return
             left -= pivots
-        self._crawl = 0

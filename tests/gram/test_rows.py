@@ -50,7 +50,7 @@ def assert_close(found, wanted, dtype):
 def test_dense_entries(name, dtype, rows, features):
     X = np.random.RandomState(0).randn(rows, features) / features**0.5
     source = bind(KERNELS[name]._formula(), X, dtype)
-    assert_close(whole_gram(source, 2), expected(name, X, X), dtype)
+    assert_close(whole_gram(source, np.arange(rows), 2), expected(name, X, X), dtype)
     assert_close(source.diagonal, expected(name, X, X).diagonal(), dtype)
 
 
@@ -60,7 +60,7 @@ def test_dense_entries(name, dtype, rows, features):
 def test_sparse_entries(name, dtype, rows, features):
     X = text_like(rows, features)
     source = SparseSource(KERNELS[name]._formula(), check_matrix(X), dtype)
-    assert_close(whole_gram(source, 2), expected(name, X, X), dtype)
+    assert_close(whole_gram(source, np.arange(rows), 2), expected(name, X, X), dtype)
 
 
 @every_kernel
@@ -87,7 +87,7 @@ def test_sparse_width_costs_no_memory():
 @pytest.mark.parametrize("X", [text_like(150, 90), np.random.RandomState(0).rand(150, 19)])
 def test_an_entry_has_the_same_bits_alone_in_a_batch_and_mirrored(name, dtype, X):
     source = bind(KERNELS[name]._formula(), check_matrix(X), dtype)
-    whole, ids = whole_gram(source, 1), np.random.RandomState(1).permutation(150)
+    whole, ids = whole_gram(source, np.arange(150), 1), np.random.RandomState(1).permutation(150)
     columns = source.columns(ids[:100])
     batch, alone = np.empty((2, 150, 128), dtype)
     layout.fill(columns.evaluator, ids, 0, 128, batch)

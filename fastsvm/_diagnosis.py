@@ -1,0 +1,254 @@
+"""Margins, slacks and the proof of optimality, computed afresh from a model and its data.
+
+With coefficients b, f = Kb and |w|^2 = b'f, each machine's primal is |w|^2 / 2 plus the price of
+its slacks, and its dual is t'b - |w|^2 / 2. Both are in the units of the returned model, in which
+nu-SVC is the C-SVC whose C is the size of its largest possible coefficient.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastsvm import kernels
+from fastsvm._data.matrix import Csr, as_dense
+from fastsvm._data.targets import check_labels, check_targets, check_weights
+from fastsvm._estimators.kernel_machine import KernelMachine, data_hashes
+from fastsvm._gram.formula import is_surely_definite
+from fastsvm._gram.python_kernel import as_argument
+from fastsvm._model.kernel_model import KernelModel
+from fastsvm._model.pairs import class_pairs
+from fastsvm._roles import ROLES, role_numbers
+from fastsvm._solver.formulations import CClassification, NuClassification, NuRegression
+from fastsvm._solver.problem import survey
+
+_DEFINITENESS_ROWS = 1000
+_OTHER_CLASS = "other_class"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Diagnosis:
+    """What `diagnose` returns."""
+
+    primal_objective: float
+    dual_objective: float
+    duality_gap: float
+    kkt_gap: float
+    margin_width: float
+    slack: np.ndarray
+    distance: np.ndarray
+    role: np.ndarray
+    reason: str | None
+
+    def __repr__(self) -> str:
+        names = "primal_objective", "dual_objective", "duality_gap", "kkt_gap", "margin_width"
+        lines = [f"{name.replace('_', ' '):18}{getattr(self, name):.6g}" for name in names]
+        roles, counts = np.unique(self.role, return_counts=True)
+        order = np.argsort(-counts, kind="stable")
+        lines.append(f"{'rows':18}" + ", ".join(f"{counts[k]} {roles[k]}" for k in order))
+        return "\n".join(lines + [self.reason] * (self.reason is not None))  # type: ignore[list-item]
+
+
+class _Part(NamedTuple):
+    """One binary problem: which decision value it is, its rows, and their y and coefficients."""
+
+    column: int
+    rows: np.ndarray
+    y: np.ndarray
+    coef: np.ndarray
+
+
+def _training_data(model: KernelMachine, X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
+    """Return checked X, y as the solver saw it (-1 for a dropped class), and the rows' weights."""
+    if "_trained_on" not in vars(model):
+        raise ValueError("This model came from a LIBSVM file, which does not record its training.")
+    rows = model._open_for_prediction(X)
+    count, kind = rows.shape[0], model._estimator_type
+    X, weights = rows.run(0, count), check_weights(sample_weight, count)
+    y = (
+        check_targets(y, count)
+        if kind == "regressor"
+        else np.zeros(count)
+        if kind != "classifier"
+        else y
+    )
+    if kind == "classifier":
+        labels, codes = check_labels(y, count)
+        places = {label: place for place, label in enumerate(vars(model)["classes_"].tolist())}
+        y = np.array([places.get(label, -1) for label in labels.tolist()])[codes]
+        weights = weights * np.append(vars(model)["class_weight_"], 0.0)[y]
+    hashes = data_hashes(X, y, weights)
+    if different := [name for name, value in hashes.items() if value != model._trained_on[name]]:
+        raise ValueError(
+            f"This is not the training data: {' and '.join(different)} must be as given to fit, "
+            "with the rows in the same order."
+        )
+    return X, y, weights
+
+
+def _choose_part(model: KernelMachine, y: np.ndarray, pair: Any) -> _Part:
+    fitted, coef = model._model, np.zeros(len(y))
+    if model._estimator_type != "classifier":
+        if pair is not None:
+            raise ValueError("pair is only for classifiers.")
+        coef[fitted.support] = fitted.dual_coef[0]
+        return _Part(0, np.arange(len(y)), y, coef)
+    labels = vars(model)["classes_"].tolist()
+    pair = list(labels if pair is None else pair)
+    if len(pair) != 2 or pair[0] == pair[1] or not all(label in labels for label in pair):
+        raise ValueError(
+            f"Each pair of classes has its own machine: pass pair=(a, b) from {labels}."
+        )
+    pairs, wanted = class_pairs(len(labels)), {labels.index(label) for label in pair}
+    column = next(k for k, classes in enumerate(pairs) if set(classes) == wanted)
+    vectors, values = fitted.pair_coefficients(*pairs[column])
+    coef[fitted.support[vectors]] = values
+    rows = np.flatnonzero(np.isin(y, pairs[column]))
+    return _Part(column, rows, np.where(y[rows] == pairs[column][0], 1.0, -1.0), coef[rows])
+
+
+def _why_indefinite(model: KernelModel, X: Any, part: _Part, squared_norm: float) -> str | None:
+    """Look for proof, among the support vectors first, that the kernel has no feature space."""
+    if isinstance(model.kernel, kernels.Kernel) and is_surely_definite(model.kernel._formula()):
+        return None
+    sample = part.rows[np.argsort(part.coef == 0, kind="stable")[:_DEFINITENESS_ROWS]]
+    if isinstance(model.kernel, str):
+        gram = as_dense(X[sample])[:, sample] if isinstance(X, Csr) else X[np.ix_(sample, sample)]
+    else:
+        rows = X[sample] if isinstance(model.kernel, kernels.Kernel) else as_argument(X[sample])
+        gram = model.kernel(rows, rows)
+    values = np.linalg.eigvalsh(gram.toarray() if hasattr(gram, "toarray") else gram)
+    noise = 1e-7 * np.abs(values).max()  # a precomputed kernel may have been through float32
+    if min(values[0], squared_norm / max(float(np.square(part.coef).sum()), 1e-300)) >= -noise:
+        return None
+    return (
+        f"The kernel is indefinite on this data (its Gram matrix has the eigenvalue {values[0]:.3g}), "
+        "so |w| does not exist, and the figures that need it are NaN."
+    )
+
+
+def _tube_width(errors: np.ndarray, weights: np.ndarray, nu: float) -> float:
+    """Return nu-SVR's best epsilon: the least that leaves at most nu of the weight outside."""
+    order = np.argsort(-errors)
+    within = np.cumsum(weights[order]) > nu * weights.sum()
+    return float(errors[order][within][0]) if within.any() else 0.0
+
+
+def _slack_and_price(
+    formulation: Any, kind: str, part: _Part, f: Any, w: Any, b: float
+) -> tuple[Any, float]:
+    """Return each row's slack, and all of the primal but |w|^2 / 2."""
+    if kind == "outlier_detector":
+        slack = np.maximum(-f, 0)
+        return slack, float((w * slack).sum() + formulation.nu * w.sum() * b)
+    price, slack = 0.0, np.maximum(1 - part.y * f, 0)
+    if kind == "regressor":
+        errors, epsilon = np.abs(part.y - f), formulation.epsilon
+        if isinstance(formulation, NuRegression):
+            epsilon = _tube_width(errors, w, formulation.nu)
+            price = formulation.nu * w.sum() * epsilon
+        slack = np.maximum(errors - epsilon, 0)
+    return slack, formulation.C * float(
+        price + (w * slack).sum()
+    ) if math.inf > formulation.C else 0.0
+
+
+def diagnose(
+    model: Any, X: Any, y: Any = None, sample_weight: Any = None, pair: Any = None
+) -> Diagnosis:
+    """Measure a kernel machine's geometry and optimality, in float64 and in bounded memory.
+
+    Parameters
+    ----------
+    model : fitted SVC, NuSVC, SVR, NuSVR or OneClassSVM
+    X, y, sample_weight
+        The training data, as given to `fit`. Other data is refused.
+    pair : (label, label), optional
+        Which two classes, if there are more. Signs are those of the pair's "ovo" decision value.
+
+    Returns
+    -------
+    Diagnosis
+        Prints as a summary, and has these attributes.
+
+        primal_objective, dual_objective, duality_gap : float
+            The optimum lies between the two objectives.
+        kkt_gap : float
+            What `tol` limits.
+        margin_width : float
+            2 / |w|, in the kernel's feature space.
+        slack, distance : ndarray of shape (n_samples,)
+            How far each row violates its constraint, and f(x) / |w|.
+        role : ndarray of str
+            "outside", "on_margin", "inside_margin", "on_boundary" or "misclassified" for a
+            classifier; "inside_tube", "on_tube" or "outside_tube" for a regressor; "inside",
+            "on_boundary" or "outlier" for one class. Rows not in `pair` are "other_class", and
+            their slack is NaN.
+        reason : str or None
+            Why the figures that need |w| are NaN: the kernel is indefinite.
+    """
+    if not isinstance(model, KernelMachine):
+        raise TypeError(
+            f"diagnose needs one of fastsvm's kernel machines, not {type(model).__name__}."
+        )
+    fitted, kind = model._fitted_model(), model._estimator_type
+    X, y, weights = _training_data(model, X, y, sample_weight)
+    part = _choose_part(model, y, pair)
+    all_values = fitted.apply(model._open(X), lambda values: values[:, part.column], model.n_jobs)
+    values, intercept, weights = (
+        all_values[part.rows],
+        fitted.intercept[part.column],
+        weights[part.rows],
+    )
+    stated = model._formulation(*(model._trained_on[name] for name in ("C", "nu", "epsilon")))
+    formulation = stated
+    if isinstance(stated, NuClassification):
+        formulation = CClassification(np.abs(part.coef).sum() / (stated.nu * weights.sum()))
+    kkt_gap, linear_term, is_free = _optimality(
+        formulation, stated, part, values - intercept, weights
+    )
+    slack, price = _slack_and_price(formulation, kind, part, values, weights, intercept)
+    squared_norm = float((part.coef * (values - intercept)).sum())
+    dual = linear_term - squared_norm / 2
+    reason = _why_indefinite(fitted, X, part, squared_norm)
+    squared_norm = math.nan if reason else max(squared_norm, 0.0)
+    primal = squared_norm / 2 + price
+    if math.inf == formulation.C:
+        primal = _hard_primal(
+            kind, primal, float(slack[weights > 0].max()), model._trained_on["tol"]
+        )
+    all_slack, role = np.full(len(y), np.nan), np.full(len(y), _OTHER_CLASS, "U13")
+    numbers = role_numbers(kind, part.coef != 0, is_free, part.y * values, model._trained_on["tol"])
+    all_slack[part.rows], role[part.rows] = slack, np.array(ROLES[kind])[numbers]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        width, distance = float(2 / np.sqrt(squared_norm)), all_values / np.sqrt(squared_norm)
+    gap = float(np.maximum(primal - dual, 0.0))
+    return Diagnosis(float(primal), dual, gap, kkt_gap, width, all_slack, distance, role, reason)
+
+
+def _optimality(
+    formulation: Any, stated: Any, part: _Part, f: Any, w: Any
+) -> tuple[float, float, Any]:
+    """Return the KKT gap, the dual's linear term t'b, and which rows have a free variable."""
+    problem = formulation.problem(formulation.variables(np.arange(len(f)), part.y, w))
+    formulation.guess(problem, part.coef)
+    variables = problem.variables
+    coef, lower, upper = variables["coef"], variables["lower"], variables["upper"]
+    near = 1e-11 * np.abs(coef)  # nu-SVC's rescaling leaves a coefficient this near its bound
+    coef[:] = np.where(coef - near < lower, lower, np.where(coef + near > upper, upper, coef))
+    variables["gradient"] = variables["target"] - f[variables["row"]]
+    if isinstance(stated, NuClassification):
+        variables["group"] = part.y < 0
+    gap = max(0.0, *(s.highest - s.lowest for s in (survey(variables, group) for group in (0, 1))))
+    is_free = ((lower < coef) & (coef < upper)).reshape(-1, len(f)).any(axis=0)
+    return gap / problem.unit, float((variables["target"] * coef).sum()), is_free
+
+
+def _hard_primal(kind: str, half_squared_norm: float, worst_slack: float, tol: float) -> float:
+    """With C=inf the primal needs a feasible point, which scaling a separator up provides."""
+    if kind == "classifier":
+        return half_squared_norm / (1 - worst_slack) ** 2 if worst_slack < 1 else math.inf
+    return half_squared_norm if worst_slack <= 1.1 * tol else math.inf
