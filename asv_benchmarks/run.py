@@ -31,7 +31,7 @@ def history(commits, quick):
 def compare(base, quick):
     # A ratio is one noisy number that asv cannot test for significance, and a gap is arbitrary
     # below tol, so neither is a judge. Rounds alternate between the commits, to share the noise.
-    judges = r"^(?!against_libsvm|.*kkt_gap)" + (".*Quick" if quick else "")
+    judges = r"^(?!against_libsvm|.*time_ratio|.*kkt_gap)" + (".*Quick" if quick else "")
     rounds = ["--interleave-rounds", "--attribute", "rounds=3", "--factor", REGRESSION_FACTOR]
     commits = [base or "main", "HEAD"]
     return asv(

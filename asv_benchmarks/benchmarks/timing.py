@@ -1,6 +1,7 @@
 """The stopwatch of the comparisons."""
 
 import time
+import tracemalloc
 
 from .workloads import MOST_ROWS
 
@@ -13,3 +14,12 @@ def best_time(action, seconds=2.0):
         result = action()
         times.append(time.perf_counter() - started)
     return min(times), result
+
+
+def peak_megabytes(action):
+    """The most that `action` has allocated at once. Compiled code allocates only through NumPy."""
+    tracemalloc.start()
+    action()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 2**20

@@ -86,6 +86,20 @@ def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) ->
     return np.maximum(finite_vector(weights, "class_weight"), 0.0)
 
 
+def weigh_classes(y: Any, weights: np.ndarray, class_weight: Any) -> tuple[np.ndarray, ...]:
+    """Return the classes, each row's class, each row's weight with its class's, and the classes'.
+
+    A class without weight is as if absent. Its rows keep some valid class number.
+    """
+    classes, codes = check_labels(y, len(weights))
+    require_two_classes(len(classes))
+    by_class = class_weights(class_weight, classes, np.bincount(codes))
+    weights = weights * by_class[codes]
+    kept = np.bincount(codes, weights) > 0
+    require_two_classes(int(kept.sum()), weighted=True)
+    return classes[kept], np.maximum(np.cumsum(kept) - 1, 0)[codes], weights, by_class[kept]
+
+
 def require_two_classes(count: int, weighted: bool = False) -> None:
     """Raise unless there are classes to tell apart."""
     if count < 2:

@@ -25,23 +25,30 @@ def scaling_advice(X: Any) -> str | None:
     worst = int(sizes.argmax())
     others = np.delete(sizes, worst)
     usual = np.median(others[others > 0]) if others.any() else sizes[worst]
+    found = f"Column {columns[worst]} reaches {sizes[worst]:.3g}"
     if sizes[worst] > _DWARFS * usual:
-        found = f"Column {columns[worst]} reaches {sizes[worst]:.3g}, which dwarfs the others ({usual:.3g})"
-    elif sizes[worst] > _DWARFS:
-        found = f"The features reach {sizes[worst]:.3g} (column {columns[worst]})"
-    else:
+        found += f", which dwarfs the others ({usual:.3g})"
+    elif sizes[worst] <= _DWARFS:
         return None
     return f"{found}: scale the features, for example with StandardScaler."
 
 
 def shortfall(
-    estimator: Any, X: Any, outcome: Outcome, gap: float, measure: str = "KKT gap"
+    estimator: Any,
+    X: Any,
+    outcome: Outcome,
+    gap: float,
+    rule: tuple[float, int],
+    measure: str = "KKT gap",
 ) -> str:
-    """Return the text of a ConvergenceWarning. `X` is None if it does not hold features."""
+    """Return the text of a ConvergenceWarning.
+
+    `rule` is tol and max_iter, and `X` is None if it does not hold features.
+    """
     reason = {
         Outcome.ROUNDING: "float64 cannot resolve the problem any further",
         Outcome.STALLED: "the solver was no longer making useful progress",
-        Outcome.MAX_ITER: f"it reached max_iter={estimator.max_iter}",
+        Outcome.MAX_ITER: f"it reached max_iter={rule[1]}",
         Outcome.MAX_TIME: f"it reached max_time={estimator.max_time}",
     }[outcome]
     cures = [scaling_advice(X) if X is not None else None]
@@ -54,8 +61,6 @@ def shortfall(
             f"The margin vanishes at nu={estimator.nu:g}: the classes overlap, so raise nu."
         )
     elif gap < 1e-7 or not any(cures):
-        cures.append("Use a larger tol, a smaller C, or a scale that keeps kernel values moderate.")
-    return (
-        f"{type(estimator).__name__} stopped with a {measure} of {gap:.3g}, short of tol={estimator.tol:g}, "
-        f"because {reason}. {' '.join(filter(None, cures))}"
-    )
+        cures.append("Use a larger tol, a smaller C, or a scale that keeps the values moderate.")
+    stop = f"{type(estimator).__name__} stopped with a {measure} of {gap:.3g}"
+    return f"{stop}, short of tol={rule[0]:g}, because {reason}. {' '.join(filter(None, cures))}"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsvm._data.targets import check_labels, class_weights, require_two_classes
+from fastsvm._data.targets import weigh_classes
 from fastsvm._errors import NotFittedError, compatible, warn
 from fastsvm._estimators.base import Classifier, available_if
 from fastsvm._estimators.docs import public
@@ -33,20 +33,16 @@ class KernelClassifier(KernelMachine, Classifier):
     random_state: Any
 
     def _with_targets(self, plan: Plan, y: Any) -> Plan:
-        classes, codes = check_labels(y, len(plan.data.y))
-        require_two_classes(len(classes))
+        classes, codes, weights, by_class = weigh_classes(
+            y, plan.request.weights, self.class_weight
+        )
         require_room_for_pairs(len(classes), len(codes))
-        by_class = class_weights(self.class_weight, classes, np.bincount(codes))
-        weights = plan.request.weights * by_class[codes]
-        kept = np.bincount(codes, weights) > 0  # a class without weight is as if absent
-        require_two_classes(int(kept.sum()), weighted=True)
-        codes = np.maximum(np.cumsum(kept) - 1, 0)[codes]
         calibration = (
             self._calibration(codes, weights, plan.request.weights) if self.probability else None
         )
         request = plan.request._replace(weights=weights, calibration=calibration)
-        attributes = {"classes_": classes[kept], "class_weight_": by_class[kept]}
-        data = Data(plan.data.X, codes, int(kept.sum()))
+        attributes = {"classes_": classes, "class_weight_": by_class}
+        data = Data(plan.data.X, codes, len(classes))
         return Plan(plan.kernel, data, request, plan.attributes | attributes)
 
     def _calibration(self, codes: np.ndarray, weights: np.ndarray, own: np.ndarray) -> Calibration:

@@ -46,6 +46,27 @@ break_ties : bool, default=False
     Break tied votes by the decision values, instead of in favour of the first class.
 random_state : int or RandomState, optional
     Seeds the folds for `probability`.""",
+    "linear_parameters": """
+C : float, default=1.0
+    The price of each unit of loss.
+dual : "auto" or bool, default="auto"
+    True starts with dual coordinate descent, and False uses Newton's method alone.
+tol : float, default=1e-4
+    The objective is within this share of the optimum, or `fit` gives a ConvergenceWarning.
+fit_intercept : bool, default=True
+intercept_scaling : float, default=1
+    The value of the constant feature whose weight, penalised like any other, gives the intercept.
+random_state : int or RandomState, optional
+    Seeds the order of coordinate descent.
+max_iter : int, default=1000
+    Sweeps and Newton steps allowed for each problem.""",
+    "linear_attributes": """
+coef_, intercept_ : ndarray
+    One hyperplane for each problem.
+n_iter_, n_features_in_, feature_names_in_
+    As in scikit-learn.
+fit_stats_ : named tuple
+    As for the kernel machines; its `kkt_gap` is the duality gap as a share of the objective.""",
     "kernel_attributes": """
 support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_ : arrays
     The model, in scikit-learn's layout. `coef_` needs the linear kernel.

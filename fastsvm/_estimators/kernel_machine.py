@@ -158,7 +158,7 @@ class KernelMachine(Estimator):
         converged = outcome == Outcome.CONVERGED
         if not converged:
             X = None if isinstance(plan.kernel, str) else plan.data.X
-            warn(shortfall(self, X, outcome, gap), ConvergenceWarning)
+            warn(shortfall(self, X, outcome, gap, (self.tol, self.max_iter)), ConvergenceWarning)
         stats = FitStats(
             **vars(trained.work), kkt_gap=float(gap), converged=converged, seconds=seconds
         )

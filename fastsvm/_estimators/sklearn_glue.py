@@ -8,23 +8,23 @@ from fastsvm._parameters import Parameterised
 
 Self = TypeVar("Self", bound="SklearnGlue")
 
-_UNCHANGED = "$UNCHANGED$"  # the value of scikit-learn's own marker
+UNCHANGED = "$UNCHANGED$"  # the value of scikit-learn's own marker
 
 
 class SklearnGlue(Parameterised):
     """Tags, cloning and metadata routing."""
 
     _estimator_type: ClassVar[str]
-    #: What each method asks a meta-estimator to pass it as `sample_weight`.
-    _weight_requests: dict[str, Any] = {}
+    #: For each method and argument, what it asks a meta-estimator to pass.
+    _requests: dict[str, dict[str, Any]] = {}
 
     def __sklearn_is_fitted__(self) -> bool:
         return "fit_stats_" in vars(self)
 
     def __sklearn_clone__(self: Self) -> Self:
         twin = super().__sklearn_clone__()
-        if self._weight_requests:
-            twin._weight_requests = dict(self._weight_requests)
+        if self._requests:
+            twin._requests = self._requests
         return twin
 
     def __sklearn_tags__(self) -> Any:
@@ -50,15 +50,13 @@ class SklearnGlue(Parameterised):
         from sklearn.utils.metadata_routing import MetadataRequest
 
         request = MetadataRequest(owner=type(self).__name__)
-        for method in "fit", "partial_fit", "score":
-            if hasattr(self, method):
-                alias = self._weight_requests.get(method)
-                getattr(request, method).add_request(param="sample_weight", alias=alias)
-        if hasattr(self, "partial_fit"):
-            request.partial_fit.add_request(param="classes", alias=None)
+        for method in filter(lambda name: hasattr(self, name), ("fit", "partial_fit", "score")):
+            for argument in ["sample_weight"] + ["classes"] * (method == "partial_fit"):
+                alias = self._requests.get(method, {}).get(argument)
+                getattr(request, method).add_request(param=argument, alias=alias)
         return request
 
-    def _request_weights(self: Self, method: str, alias: Any) -> Self:
+    def _request(self: Self, method: str, **aliases: Any) -> Self:
         import sklearn
 
         if not sklearn.get_config()["enable_metadata_routing"]:
@@ -66,14 +64,13 @@ class SklearnGlue(Parameterised):
                 "This method is only available when metadata routing is enabled. "
                 "Call sklearn.set_config(enable_metadata_routing=True)."
             )
-        if alias != _UNCHANGED:
-            self.get_metadata_routing().fit.add_request(
-                param="sample_weight", alias=alias
-            )  # checks it
-            self._weight_requests = {**self._weight_requests, method: alias}
+        changed = {argument: alias for argument, alias in aliases.items() if alias != UNCHANGED}
+        for argument, alias in changed.items():  # scikit-learn checks each
+            self.get_metadata_routing().fit.add_request(param=argument, alias=alias)
+        self._requests = self._requests | {method: self._requests.get(method, {}) | changed}
         return self
 
-    def set_fit_request(self: Self, *, sample_weight: bool | str | None = _UNCHANGED) -> Self:
+    def set_fit_request(self: Self, *, sample_weight: bool | str | None = UNCHANGED) -> Self:
         """Say whether meta-estimators should route weights to `fit`.
 
         Parameters
@@ -86,17 +83,17 @@ class SklearnGlue(Parameterised):
         -------
         self
         """
-        return self._request_weights("fit", sample_weight)
+        return self._request("fit", sample_weight=sample_weight)
 
 
 class Scored(SklearnGlue):
     """The glue of an estimator that has `score`."""
 
-    def set_score_request(self: Self, *, sample_weight: bool | str | None = _UNCHANGED) -> Self:
+    def set_score_request(self: Self, *, sample_weight: bool | str | None = UNCHANGED) -> Self:
         """Say whether meta-estimators should route weights to `score`, as `set_fit_request` does.
 
         Returns
         -------
         self
         """
-        return self._request_weights("score", sample_weight)
+        return self._request("score", sample_weight=sample_weight)

@@ -40,13 +40,15 @@ class ProgressLine:
 class Monitor:
     """What solvers consult between their bounded steps."""
 
-    def __init__(self, max_time: float | None = None, verbose: bool = False) -> None:
+    def __init__(
+        self, max_time: float | None = None, verbose: bool = False, measure: str = "KKT gap"
+    ) -> None:
         self._started = time.perf_counter() - compile_seconds()
         self._max_time = math.inf if max_time is None else max_time
         self._line = ProgressLine(verbose)
         self._lock = threading.Lock()
         self._done = self._total = 0
-        self._state = "starting"
+        self._measure = measure
 
     @property
     def seconds(self) -> float:
@@ -72,6 +74,6 @@ class Monitor:
     ) -> None:
         """Show where a solver stands, if it is time."""
         if last or self._line.is_due():
-            text = f"solved {self._done}/{self._total}, KKT gap {gap:.2g} (tol {tol:g})"
+            text = f"solved {self._done}/{self._total}, {self._measure} {gap:.2g} (tol {tol:g})"
             text += "" if support is None else f", {support} support vectors"
             self._line.show(f"{text}, {self.seconds:.1f} s", last)

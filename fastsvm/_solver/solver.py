@@ -193,7 +193,7 @@ class Solver:
 
     def _margin_is_lost(self, level: Level) -> bool:
         """Whether the mean of y f, which is |w|^2 / sum(|b|), is too small for the rows' precision."""
-        safety = 10 if level.source.dtype == FLOAT32 else 100
+        safety = 10 if level.source.dtype == FLOAT32 else 0.1
         return not self._unit and abs(level.objective) <= safety * level.doubt * self._sums[0]
 
     def _round(self, level: Level, goal: float) -> None:

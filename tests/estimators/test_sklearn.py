@@ -25,19 +25,40 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 
+def failed_checks(model, excused):
+    results = estimator_checks.check_estimator(model, on_fail=None)
+    assert sum(r["status"] == "passed" for r in results) > 40
+    failed = (r for r in results if r["status"] == "failed" and r["check_name"] not in excused)
+    return [(r["check_name"], r["exception"]) for r in failed]
+
+
 @pytest.mark.parametrize("name", MACHINES)
 def test_check_estimator(name):
     kind = getattr(fastsvm, name)
-    results = estimator_checks.check_estimator(kind(), on_fail=None)
     excused = EQUIVALENCE + ["check_class_weight_classifiers"] * (name == "NuSVC")
-    failed = [r for r in results if r["status"] == "failed" and r["check_name"] not in excused]
-    assert not [(r["check_name"], r["exception"]) for r in failed]
-    assert sum(r["status"] == "passed" for r in results) > 40
+    assert not failed_checks(kind(), excused)
     estimator_checks.check_dataframe_column_names_consistency(name, kind())
     # gamma="scale" ignores weights, and the default tol is coarser than these checks' tolerance.
     exact = kind(gamma=0.2, tol=1e-12, **({"nu": 0.3} if name == "NuSVC" else {}))
     for check in EQUIVALENCE:
         getattr(estimator_checks, check)(name, exact)
+
+
+@pytest.mark.filterwarnings("ignore::fastsvm.ConvergenceWarning")  # some checks' data is unscaled
+@pytest.mark.parametrize(
+    "model",
+    [
+        fastsvm.LinearSVC(),
+        fastsvm.LinearSVR(),
+        fastsvm.PrimalSVC(),
+        fastsvm.PrimalSVC(solver="sgd"),
+    ],
+    ids=repr,
+)
+def test_check_linear_estimator(model):
+    # Random steps on repeated rows are not those on weighted rows.
+    assert not failed_checks(model, EQUIVALENCE if getattr(model, "solver", "") == "sgd" else [])
+    estimator_checks.check_dataframe_column_names_consistency(repr(model), model)
 
 
 def test_importing_and_fitting_loads_no_optional_package():

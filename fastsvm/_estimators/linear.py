@@ -1,0 +1,313 @@
+"""The drop-ins for scikit-learn's linear machines, whose intercept is a penalised feature."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastsvm._data.checks import check_matrix, is_sparse
+from fastsvm._data.matrix import Csr
+from fastsvm._data.targets import (
+    check_labels,
+    check_targets,
+    check_weights,
+    class_weights,
+    require_two_classes,
+)
+from fastsvm._estimators.base import Classifier, Regressor
+from fastsvm._estimators.docs import public
+from fastsvm._estimators.linear_machine import LinearMachine
+from fastsvm._linear.crammer_singer import descend_jointly
+from fastsvm._linear.design import Design
+from fastsvm._linear.directions import Newton
+from fastsvm._linear.dual import descend_dual
+from fastsvm._linear.lasso import descend_lasso
+from fastsvm._linear.loss import Loss, Progress
+from fastsvm._linear.primal import descend_primal
+from fastsvm._model.streaming import only_column
+from fastsvm._parameters import one_of
+
+_DUAL_PASSES = 30  # the work, in passes over the data, after which Newton's method finishes
+
+
+class PenalisedIntercept(LinearMachine):
+    """The choice between the dual and the primal solver."""
+
+    dual: bool | str
+    loss: str
+    fit_intercept: bool
+    intercept_scaling: float
+
+    def _design(self, X: Any) -> Design:
+        return Design(check_matrix(X), self.intercept_scaling if self.fit_intercept else 0.0)
+
+    def _refuse(self, is_unsupported: Any, combination: str) -> None:
+        if is_unsupported:
+            raise ValueError(f"Unsupported set of arguments: {combination} cannot be combined.")
+
+    def _minimise(self, design: Design, loss: Loss, progress: Progress, seed: int) -> None:
+        coef = None
+        progress.finish_exactly_if_tiny(design.count * design.size)
+        is_wide = design.size > min(design.count, 2000)
+        if (is_wide or not loss.is_smooth) if isinstance(self.dual, str) else self.dual:
+            passes = _DUAL_PASSES * (10 if design.size > 2000 else 1)
+            coef = descend_dual(design, loss, progress, seed, passes, progress.remaining * 2 // 3)
+        if coef is None or progress.outcome is None:
+            descend_primal(design, loss, progress, Newton(design), coef)
+
+    def _keep(
+        self, X: Any, design: Design, weights: np.ndarray, attributes: dict[str, Any]
+    ) -> None:
+        intercept = (
+            np.atleast_1d(weights[..., -1] * design.table.bias) if self.fit_intercept else 0.0
+        )
+        model = {"coef_": weights[..., :-1], "intercept_": intercept}
+        self._commit(self._describe_input(X, design.X.shape) | attributes | model)
+
+
+@public
+class LinearSVC(PenalisedIntercept, Classifier):
+    """Linear support vector classification, one class against the rest.
+
+    Parameters
+    ----------
+    penalty : {"l2", "l1"}, default="l2"
+        "l1" makes many weights zero, and needs the squared hinge.
+    loss : {"squared_hinge", "hinge"}, default="squared_hinge"
+    multi_class : {"ovr", "crammer_singer"}, default="ovr"
+        "crammer_singer" solves one joint problem, and ignores `penalty`, `loss` and `dual`.
+    class_weight : dict or "balanced", optional
+        Multiplies C for each class; with many classes, only in that class's own problem.
+    %(linear_parameters)s
+    %(running_parameters)s
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    %(linear_attributes)s
+    """
+
+    _rules = LinearMachine._rules | {
+        "penalty": one_of("l1", "l2"),
+        "loss": one_of("hinge", "squared_hinge"),
+        "multi_class": one_of("ovr", "crammer_singer"),
+    }
+    penalty: str
+    multi_class: str
+    class_weight: Any
+
+    def __init__(
+        self,
+        penalty: str = "l2",
+        loss: str = "squared_hinge",
+        *,
+        dual: bool | str = "auto",
+        tol: float = 1e-4,
+        C: float = 1.0,
+        multi_class: str = "ovr",
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: Any = None,
+        verbose: int = 0,
+        random_state: Any = None,
+        max_iter: int = 1000,
+        n_jobs: int | None = -1,
+        max_time: float | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.multi_class == "ovr":
+            is_l1, is_hinge = self.penalty == "l1", self.loss == "hinge"
+            self._refuse(is_l1 and is_hinge, "penalty='l1' and loss='hinge'")
+            self._refuse(is_l1 and self.dual != "auto" and self.dual, "penalty='l1' and dual=True")
+            self._refuse(is_hinge and not self.dual, "loss='hinge' and dual=False")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> LinearSVC:
+        """Fit the model. If this fails or is interrupted, the previous fit stays whole.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), optional
+
+        Returns
+        -------
+        self
+        """
+        self._check_parameters()
+        design = self._design(X)
+        (classes, codes), weights = (
+            check_labels(y, design.count),
+            check_weights(sample_weight, design.count),
+        )
+        require_two_classes(len(classes))
+        by_class = class_weights(self.class_weight, classes, np.bincount(codes, weights))
+        require_two_classes(np.count_nonzero(np.bincount(codes, weights) * by_class), weighted=True)
+        train = self._one_against_rest if self.multi_class == "ovr" else self._jointly
+        planes, attributes = train(design, codes, self.C * weights, by_class)
+        self._keep(X, design, planes, attributes | {"classes_": classes})
+        return self
+
+    def _one_against_rest(
+        self, design: Design, codes: np.ndarray, price: np.ndarray, by_class: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        is_binary = len(by_class) == 2
+
+        def solve(k: int, progress: Progress, seed: int) -> None:
+            is_own = codes == k + is_binary
+            factors = by_class[codes] if is_binary else np.where(is_own, by_class[k], 1.0)
+            loss = Loss.of(np.where(is_own, 1.0, -1.0), price * factors, self.loss != "hinge")
+            (descend_lasso if self.penalty == "l1" else self._minimise)(
+                design, loss, progress, seed
+            )
+
+        return self._solve_each(design.X, len(by_class) - is_binary, design.size, solve)
+
+    def _jointly(
+        self, design: Design, codes: np.ndarray, price: np.ndarray, by_class: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        def solve(_: int, progress: Progress, seed: int) -> None:
+            descend_jointly(design, codes, price * by_class[codes], progress, seed)
+
+        (planes,), attributes = self._solve_each(design.X, 1, (len(by_class), design.size), solve)
+        return planes[1:] - planes[:1] if len(planes) == 2 else planes, attributes
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return each class's score; with two classes, one score that is positive for the second.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes) or (n_samples,)
+        """
+        return self._apply(X, lambda values: values if values.shape[1] > 1 else values[:, 0])
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the class with the highest score.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+
+        def labels(values: np.ndarray) -> np.ndarray:
+            return self.classes_.take(
+                values.argmax(axis=1) if values.shape[1] > 1 else values[:, 0] > 0
+            )
+
+        return self._apply(X, labels)
+
+    def sparsify(self) -> LinearSVC:
+        """Make `coef_` a SciPy sparse matrix, which saves room after an L1 fit.
+
+        Returns
+        -------
+        self
+        """
+        self._require_fitted()
+        self.coef_ = Csr.from_dense(self.densify().coef_).to_scipy()
+        return self
+
+    def densify(self) -> LinearSVC:
+        """Make `coef_` an array again.
+
+        Returns
+        -------
+        self
+        """
+        self._require_fitted()
+        self.coef_ = self.coef_.toarray() if is_sparse(self.coef_) else self.coef_
+        return self
+
+
+@public
+class LinearSVR(PenalisedIntercept, Regressor):
+    """Linear support vector regression.
+
+    Parameters
+    ----------
+    epsilon : float, default=0.0
+        Half the width of the tube within which errors are free.
+    loss : {"epsilon_insensitive", "squared_epsilon_insensitive"}, default="epsilon_insensitive"
+    %(linear_parameters)s
+    %(running_parameters)s
+
+    Attributes
+    ----------
+    %(linear_attributes)s
+    """
+
+    _rules = LinearMachine._rules | {
+        "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive")
+    }
+    epsilon: float
+
+    def __init__(
+        self,
+        *,
+        epsilon: float = 0.0,
+        tol: float = 1e-4,
+        C: float = 1.0,
+        loss: str = "epsilon_insensitive",
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1.0,
+        dual: bool | str = "auto",
+        verbose: int = 0,
+        random_state: Any = None,
+        max_iter: int = 1000,
+        n_jobs: int | None = -1,
+        max_time: float | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> LinearSVR:
+        """Fit the model. If this fails or is interrupted, the previous fit stays whole.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), optional
+
+        Returns
+        -------
+        self
+        """
+        self._check_parameters()
+        is_squared = self.loss != "epsilon_insensitive"
+        self._refuse(not (is_squared or self.dual), "loss='epsilon_insensitive' and dual=False")
+        design = self._design(X)
+        price = self.C * check_weights(sample_weight, design.count)
+        loss = Loss.of(check_targets(y, design.count), price, is_squared, self.epsilon)
+        planes, attributes = self._solve_each(
+            design.X,
+            1,
+            design.size,
+            lambda _, progress, seed: self._minimise(design, loss, progress, seed),
+        )
+        self._keep(X, design, planes[0], attributes)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the predicted targets.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        return self._apply(X, only_column)

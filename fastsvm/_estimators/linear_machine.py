@@ -1,0 +1,100 @@
+"""What the linear estimators share: solving several problems on threads, and predicting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastsvm._compile.threads import run_tasks, thread_count
+from fastsvm._data.checks import is_sparse
+from fastsvm._data.matrix import Matrix
+from fastsvm._data.statistics import product
+from fastsvm._errors import ConvergenceWarning, warn
+from fastsvm._estimators.advice import shortfall
+from fastsvm._estimators.base import Estimator, FitStats
+from fastsvm._estimators.rules import RULES, random_source
+from fastsvm._linear.loss import Progress
+from fastsvm._model.streaming import Finish, stream
+from fastsvm._parameters import BOOLEAN, POSITIVE, integer, one_of
+from fastsvm._solver.monitor import Monitor
+from fastsvm._solver.problem import Outcome
+
+_RUN_VALUES = 2**20
+
+
+class LinearMachine(Estimator):
+    """The base of the linear machines, whose whole model is `coef_` and `intercept_`."""
+
+    _rules = RULES | {
+        "C": POSITIVE,
+        "dual": BOOLEAN | one_of("auto"),
+        "fit_intercept": BOOLEAN,
+        "intercept_scaling": POSITIVE,
+        "max_iter": integer(0),
+    }
+    C: float
+    random_state: Any
+    coef_: Any
+    intercept_: Any
+
+    def _stopping_rule(self) -> tuple[float, int]:
+        return float(self.tol), int(self.max_iter)
+
+    def _solve_each(
+        self, X: Matrix, count: int, shape: Any, solve: Callable[[int, Progress, int], None]
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Run `solve(k, progress, seed)` for `count` problems; return their w, and what it cost."""
+        monitor, (tol, max_iter) = (
+            Monitor(self.max_time, bool(self.verbose), "duality gap"),
+            self._stopping_rule(),
+        )
+        seeds = random_source(self.random_state).randint(2**31 - 1, size=count).tolist()
+        weights, reports = (
+            np.empty((count, *np.atleast_1d(shape))),
+            [(0, 0.0, Outcome.CONVERGED)] * count,
+        )
+
+        def work(k: int) -> None:
+            progress = Progress(tol, max_iter, monitor, shape)
+            with np.errstate(all="ignore"):  # `Progress` refuses an objective that has overflowed
+                solve(k, progress, seeds[k])
+            weights[k], reports[k] = (
+                progress.w,
+                (progress.iterations, progress.gap, Outcome(progress.outcome or 0)),
+            )
+            monitor.finish()
+
+        monitor.expect(count)
+        run_tasks(work, range(count), thread_count(self.n_jobs))
+        iterations, gaps, outcomes = zip(*reports)
+        monitor.report(max(gaps), tol, last=True)
+        if (outcome := max(outcomes)) != Outcome.CONVERGED:
+            warn(
+                shortfall(self, X, outcome, max(gaps), (tol, max_iter), "relative duality gap"),
+                ConvergenceWarning,
+            )
+        stats = FitStats(
+            sum(iterations),
+            0,
+            0,
+            0,
+            float(max(gaps)),
+            outcome == Outcome.CONVERGED,
+            monitor.seconds,
+        )
+        return weights, {"n_iter_": max(iterations), "fit_stats_": stats}
+
+    def _apply(self, X: Any, finish: Finish) -> np.ndarray:
+        """Return `finish` of the decision values. Users may have replaced `coef_`, so it is checked."""
+        rows = self._open_for_prediction(X)
+        coef = self.coef_.toarray() if is_sparse(self.coef_) else self.coef_
+        planes = np.ascontiguousarray(np.atleast_2d(coef).T, np.float64)
+        if planes.ndim != 2 or len(planes) != rows.shape[1]:
+            raise ValueError(
+                f"coef_ has shape {np.shape(coef)}, but X has {rows.shape[1]} features."
+            )
+        run = max(1, _RUN_VALUES // (planes.shape[1] + min(len(planes), 1000)))
+        threads = self.n_jobs if is_sparse(X) else 1  # BLAS has threads of its own
+        return stream(rows, lambda X: product(X, planes) + self.intercept_, finish, run, threads)

@@ -1,0 +1,259 @@
+"""The linear SVC's own problem, solved in the primal."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastsvm._compile.threads import run_tasks, thread_count
+from fastsvm._data.checks import check_matrix
+from fastsvm._data.matrix import Matrix
+from fastsvm._data.statistics import distant_origin, product, shifted
+from fastsvm._data.targets import check_labels, check_weights, class_weights, weigh_classes
+from fastsvm._estimators.base import Classifier, FitStats, available_if
+from fastsvm._estimators.docs import public
+from fastsvm._estimators.linear_machine import LinearMachine
+from fastsvm._estimators.rules import random_source
+from fastsvm._estimators.sklearn_glue import UNCHANGED
+from fastsvm._linear.design import Design
+from fastsvm._linear.directions import Lbfgs
+from fastsvm._linear.loss import Loss, Progress
+from fastsvm._linear.primal import descend_primal
+from fastsvm._linear.sgd import Walk, descend_stochastically, sweep
+from fastsvm._model.pairs import class_pairs, class_scores, require_room_for_pairs, winners
+from fastsvm._parameters import NONE, POSITIVE, integer, one_of
+from fastsvm._solver.monitor import Monitor
+
+_DEFAULT_STOPPING = {"lbfgs": (1e-4, 10_000), "sgd": (1e-2, 10_000)}
+
+
+def _pair_problem(
+    X: Matrix, codes: np.ndarray, price: np.ndarray, pair: tuple[int, int]
+) -> tuple[Design, Loss]:
+    rows = np.flatnonzero(np.isin(codes, pair))
+    loss = Loss.of(np.where(codes[rows] == pair[0], 1.0, -1.0), price[rows], squared=False)
+    return Design(X if len(rows) == len(X) else X[rows], 1.0), loss
+
+
+def _without_sgd(estimator: PrimalSVC) -> str | None:
+    return None if estimator.solver == "sgd" else "unless solver='sgd'"
+
+
+@public
+class PrimalSVC(LinearMachine, Classifier):
+    """Minimise |w|^2 / 2 + C sum(hinge) directly, with an intercept that is not penalised.
+
+    This is the problem of ``SVC(kernel="linear")``, and of sum(hinge) + lambda |w|^2 with
+    lambda = 1 / (2 C). Many classes go one against one.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+    solver : {"lbfgs", "sgd"}, default="lbfgs"
+        Quasi-Newton steps, or averaged stochastic ones, which also offer `partial_fit`.
+    tol : float, optional
+        The objective is within this share of the optimum, or `fit` gives a ConvergenceWarning.
+        By default 1e-4 for "lbfgs" and 1e-2 for "sgd".
+    max_iter : int, optional
+        Quasi-Newton steps, or passes over the rows, for each pair. By default 10,000.
+    class_weight : dict or "balanced", optional
+        Multiplies the weights of each class's rows.
+    random_state : int or RandomState, optional
+        Seeds the order of the rows for "sgd".
+    %(running_parameters)s
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    %(linear_attributes)s
+    """
+
+    _rules = LinearMachine._rules | {
+        "solver": one_of(*_DEFAULT_STOPPING),
+        "tol": POSITIVE | NONE,
+        "max_iter": integer(0) | NONE,
+    }
+    solver: str
+    class_weight: Any
+    n_iter_: int
+    #: For each pair, the arrays of the `Walk` that `partial_fit` continues.
+    _walks: list[list[np.ndarray]] | None = None
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        solver: str = "lbfgs",
+        *,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        class_weight: Any = None,
+        random_state: Any = None,
+        verbose: int = False,
+        n_jobs: int | None = -1,
+        max_time: float | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def _stopping_rule(self) -> tuple[float, int]:
+        tol, max_iter = _DEFAULT_STOPPING[self.solver]
+        return float(self.tol or tol), int(max_iter if self.max_iter is None else self.max_iter)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> PrimalSVC:
+        """Fit the model. If this fails or is interrupted, the previous fit stays whole.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), optional
+
+        Returns
+        -------
+        self
+        """
+        self._check_parameters()
+        rows = check_matrix(X)
+        weights = check_weights(sample_weight, len(rows))
+        classes, codes, weights, _ = weigh_classes(y, weights, self.class_weight)
+        require_room_for_pairs(len(classes), len(rows))
+        pairs, origin = class_pairs(len(classes)), distant_origin(rows)
+        central, walks = shifted(rows, origin), [Walk.start(0)] * len(pairs)
+
+        def solve(k: int, progress: Progress, seed: int) -> None:
+            design, loss = _pair_problem(central, codes, self.C * weights, pairs[k])
+            if self.solver == "sgd":
+                walks[k] = descend_stochastically(design, loss, progress, seed)
+            else:
+                progress.finish_exactly_if_tiny(design.count * design.size)
+                descend_primal(design, loss, progress, Lbfgs(design, loss.upper - loss.lower))
+
+        planes, attributes = self._solve_each(rows, len(pairs), rows.shape[1] + 1, solve)
+        kept = walks if self.solver == "sgd" else []
+        if origin is not None:
+            for w in [*planes, *(w for walk in kept for w in walk[:2])]:
+                w[-1] -= product(origin, w[:-1, None])[0, 0]
+        self._keep(classes, planes, kept, attributes | self._describe_input(X, rows.shape))
+        return self
+
+    def _keep(
+        self, classes: np.ndarray, planes: np.ndarray, walks: list[Walk], attributes: dict[str, Any]
+    ) -> None:
+        model = {"classes_": classes, "coef_": planes[:, :-1], "intercept_": planes[:, -1].copy()}
+        self._commit(attributes | model | {"_walks": [list(walk) for walk in walks] or None})
+
+    def _stream_classes(self, classes: Any) -> np.ndarray:
+        if self._walks is None and classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        given = self.classes_ if classes is None else check_labels(classes, len(classes))[0]
+        if self._walks is not None and not np.array_equal(given, self.classes_):
+            raise ValueError(
+                f"classes={given.tolist()} is not the same as before: {self.classes_.tolist()}."
+            )
+        if len(given) < 2 or isinstance(self.class_weight, str):
+            raise ValueError("partial_fit needs at least two classes, and class_weight as a dict.")
+        require_room_for_pairs(len(given), 1)
+        return given
+
+    @available_if(_without_sgd)
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
+    ) -> PrimalSVC:
+        """Make one pass over a batch of a stream; needs ``solver="sgd"``.
+
+        The objective is over all the rows passed so far, so C means what it does in `fit` on all
+        of them. A row that is passed again counts again: for k passes over the same data, use C / k.
+        One pass cannot tell how near the optimum it is, so `fit_stats_` has no gap and nothing warns.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        classes : array-like, optional
+            Every class of the stream; needed on the first call.
+        sample_weight : array-like of shape (n_samples,), optional
+
+        Returns
+        -------
+        self
+        """
+        self._check_parameters()
+        classes, monitor = self._stream_classes(classes), Monitor()
+        rows = (
+            check_matrix(X) if self._walks is None else self._open_for_prediction(X).run(0, 2**62)
+        )
+        labels, codes = check_labels(y, len(rows))
+        if not set(labels.tolist()) <= set(classes.tolist()):
+            raise ValueError(
+                f"y has labels {labels.tolist()}, not all among the classes {classes.tolist()}."
+            )
+        codes, pairs = np.searchsorted(classes, labels)[codes], class_pairs(len(classes))
+        by_class = class_weights(self.class_weight, classes, np.ones(len(classes)))
+        price = self.C * check_weights(sample_weight, len(rows)) * by_class[codes]
+        walks = [
+            Walk(*map(np.array, walk))
+            for walk in self._walks or [Walk.start(rows.shape[1] + 1)] * len(pairs)
+        ]
+        passes = 1 if self._walks is None else self.n_iter_ + 1
+        seed = int(random_source(self.random_state).randint(2**31 - 1)) + passes
+
+        def step(k: int) -> None:
+            design, loss = _pair_problem(rows, codes, price, pairs[k])
+            walks[k].meet(design, loss)
+            sweep(design, loss, walks[k], np.array([seed]))
+
+        run_tasks(step, range(len(pairs)), thread_count(self.n_jobs))
+        planes = np.array([walk.average for walk in walks])
+        if not np.isfinite(planes).all():
+            raise ValueError("The weights overflow float64. Scale the data, or lower C.")
+        known = {
+            k: v for k, v in vars(self).items() if k in ("n_features_in_", "feature_names_in_")
+        }
+        attributes = self._describe_input(X, rows.shape) if self._walks is None else known
+        stats = FitStats(len(pairs), 0, 0, 0, float("nan"), False, monitor.seconds)
+        self._keep(classes, planes, walks, attributes | {"n_iter_": passes, "fit_stats_": stats})
+        return self
+
+    def set_partial_fit_request(
+        self, *, sample_weight: Any = UNCHANGED, classes: Any = UNCHANGED
+    ) -> PrimalSVC:
+        """Say whether meta-estimators should route these to `partial_fit`, as `set_fit_request` does.
+
+        Returns
+        -------
+        self
+        """
+        return self._request("partial_fit", sample_weight=sample_weight, classes=classes)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return the decision values, as SVC does with ``decision_function_shape="ovr"``.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes), or (n_samples,) for two classes
+        """
+        return self._apply(
+            X,
+            lambda values: (
+                class_scores(values, len(self.classes_)) if values.shape[1] > 1 else values[:, 0]
+            ),
+        )
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the class that wins the most pairs.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        return self._apply(
+            X, lambda values: self.classes_.take(winners(values, len(self.classes_)))
+        )

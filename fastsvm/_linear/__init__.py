@@ -1,0 +1,1 @@
+"""Solvers for linear machines, whose cost grows with the non-zeros and needs no kernel matrix."""

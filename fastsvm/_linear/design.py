@@ -1,0 +1,186 @@
+"""The rows of a linear problem, dense or sparse, with a constant last feature for the intercept."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsvm._compile.jit import inline, jit
+from fastsvm._compile.simd import fma, item, lane_sum, lanes, load, splat, store
+from fastsvm._data.matrix import Csr, Matrix, as_csr, as_dense, read_only, stored_values
+
+#: Weights are dense vectors, so their number is limited.
+MOST_FEATURES = 2**28
+_DENSE_FROM_SHARE = 0.4
+_GRAM_CHUNK = 2**20
+
+
+class Table(NamedTuple):
+    """Rows for compiled code. With no `indices` they are dense. Feature `width` is `bias`."""
+
+    values: np.ndarray
+    indices: np.ndarray
+    indptr: np.ndarray
+    width: int
+    bias: float
+
+
+@inline
+def dot(table: Table, row: int, w: np.ndarray) -> float:
+    """Return x . w for a row."""
+    start, stop, values = item(table.indptr, row), item(table.indptr, row + 1), table.values
+    total, other = table.bias * item(w, table.width), 0.0
+    if len(table.indices):
+        for k in range(start, stop - 1, 2):  # two sums, so that one need not wait for the other
+            total += item(values, k) * item(w, item(table.indices, k))
+            other += item(values, k + 1) * item(w, item(table.indices, k + 1))
+        if (stop - start) & 1:
+            total += item(values, stop - 1) * item(w, item(table.indices, stop - 1))
+        return total + other
+    sums, whole = splat(w, 0.0), (stop - start) & -lanes(w)
+    for k in range(0, whole, lanes(w)):
+        sums = fma(load(values, start + k), load(w, k), sums)
+    for k in range(whole, stop - start):
+        other += item(values, start + k) * item(w, k)
+    return total + other + lane_sum(sums)
+
+
+@inline
+def add(table: Table, row: int, factor: float, w: np.ndarray) -> None:
+    """w += factor x for a row."""
+    start, stop, values = item(table.indptr, row), item(table.indptr, row + 1), table.values
+    store(w, table.width, item(w, table.width) + factor * table.bias)
+    if len(table.indices):
+        for k in range(start, stop):
+            feature = item(table.indices, k)
+            store(w, feature, item(w, feature) + factor * item(values, k))
+        return
+    whole = (stop - start) & -lanes(w)
+    for k in range(0, whole, lanes(w)):
+        store(w, k, fma(load(values, start + k), factor, load(w, k)))
+    for k in range(whole, stop - start):
+        store(w, k, item(w, k) + factor * item(values, start + k))
+
+
+@jit
+def _scores(table: Table, w: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        store(out, row, dot(table, row, w))
+
+
+@jit
+def _combine(table: Table, coef: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(coef)):
+        if item(coef, row) != 0:
+            add(table, row, item(coef, row), out)
+
+
+@jit
+def _curve(
+    table: Table, rows: np.ndarray, weights: np.ndarray, v: np.ndarray, out: np.ndarray
+) -> None:
+    for row in rows:
+        add(table, row, item(weights, row) * dot(table, row, v), out)
+
+
+@jit
+def _squares(table: Table, weights: np.ndarray, by_row: np.ndarray, by_feature: np.ndarray) -> None:
+    for row in range(len(by_row)):
+        start, total, weight = item(table.indptr, row), table.bias * table.bias, item(weights, row)
+        if weight != 0:
+            by_feature[table.width] += weight * total
+            for k in range(start, item(table.indptr, row + 1)):
+                feature = item(table.indices, k) if len(table.indices) else k - start
+                square = item(table.values, k) * item(table.values, k)
+                store(by_feature, feature, item(by_feature, feature) + weight * square)
+                total += square
+        store(by_row, row, total)
+
+
+@jit
+def _sparse_gram(table: Table, rows: np.ndarray, weights: np.ndarray, lower: np.ndarray) -> None:
+    for row in rows:
+        start = item(table.indptr, row)
+        for a in range(start, item(table.indptr, row + 1)):
+            i, scaled = item(table.indices, a), item(weights, row) * item(table.values, a)
+            for b in range(start, a + 1):
+                j = item(table.indices, b)
+                store(lower, (i, j), item(lower, (i, j)) + scaled * item(table.values, b))
+
+
+class Design:
+    """X with one more feature, which is `bias` in every row."""
+
+    def __init__(self, X: Matrix, bias: float) -> None:
+        if X.shape[1] > MOST_FEATURES:
+            raise ValueError(
+                f"X has {X.shape[1]} features; a linear machine takes at most {MOST_FEATURES}."
+            )
+        if isinstance(X, Csr) and len(X.data) >= _DENSE_FROM_SHARE * len(X) * X.shape[1]:
+            X = as_dense(X)
+        if isinstance(X, Csr):
+            indices, indptr = X.indices.astype(np.int32), X.indptr
+        else:
+            indices, indptr = np.empty(0, np.int32), np.arange(len(X) + 1) * X.shape[1]
+        self.X, self.count, self.size = X, len(X), X.shape[1] + 1
+        self.table = Table(
+            read_only(stored_values(X)), indices, read_only(indptr), X.shape[1], float(bias)
+        )
+
+    def scores(self, w: np.ndarray) -> np.ndarray:
+        """Return X w."""
+        out = np.empty(self.count)
+        _scores(self.table, w, out)
+        return out
+
+    def combine(self, coef: np.ndarray) -> np.ndarray:
+        """Return X' coef."""
+        out = np.zeros(self.size)
+        _combine(self.table, coef, out)
+        return out
+
+    def curve(self, rows: np.ndarray, weights: np.ndarray, v: np.ndarray) -> np.ndarray:
+        """Return X' diag(weights) X v, where only `rows` have weight."""
+        out = np.zeros(self.size)
+        _curve(self.table, rows, weights, v, out)
+        return out
+
+    def squares(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return |x|^2 for the rows with weight, and the diagonal of X' diag(weights) X."""
+        by_row, by_feature = np.empty(self.count), np.zeros(self.size)
+        _squares(self.table, weights, by_row, by_feature)
+        return by_row, by_feature
+
+    @cached_property
+    def squared_norms(self) -> np.ndarray:
+        """|x|^2 for each row."""
+        return self.squares(np.ones(self.count))[0]
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        """Return X' diag(weights) X, in time that grows with the rows that have weight."""
+        gram, rows = np.zeros((self.size, self.size)), np.flatnonzero(weights)
+        if isinstance(self.X, Csr):
+            _sparse_gram(self.table, rows, weights, gram)
+            gram += np.tril(gram, -1).T
+        else:
+            step = 1 + _GRAM_CHUNK // self.size
+            for sign in 1.0, -1.0:  # as A'A, BLAS does half the work
+                signed = rows[sign * weights[rows] > 0]
+                for start in range(0, len(signed), step):
+                    chunk = signed[start : start + step]
+                    scaled = self.X.take(chunk, axis=0)
+                    scaled *= np.sqrt(sign * weights[chunk])[:, None]
+                    gram[:-1, :-1] += sign * (scaled.T @ scaled)
+        gram[-1] = gram[:, -1] = self.table.bias * self.combine(weights)
+        return gram
+
+    @cached_property
+    def by_feature(self) -> Csr:
+        """The transpose, with the constant feature as its last row."""
+        X = as_csr(self.X)
+        features = np.concatenate([X.indices, np.full(self.count, X.shape[1])])
+        rows = np.concatenate([X.entry_rows(), np.arange(self.count)])
+        values = np.concatenate([X.data, np.full(self.count, self.table.bias)])
+        return Csr.from_entries(features, rows, values, (self.size, self.count))

@@ -1,0 +1,128 @@
+"""Minimise the primal by line searches along Newton or quasi-Newton directions.
+
+A hinge has a kink, so it is reached through a sequence of smooth problems: the method of multipliers.
+Each charges b for straying from the last one's b. That rounds the kink without moving the optimum,
+so the smoothing need not vanish for the sequence to converge.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastsvm._linear.design import Design
+from fastsvm._linear.directions import Lbfgs, Newton
+from fastsvm._linear.loss import Loss, Progress, inner, respond, step_length, total_loss
+
+_SOFTNESS_FALL = 0.3
+_MOST_IDLE = 30
+
+
+def balanced(coef: np.ndarray) -> np.ndarray:
+    """Scale down the heavier sign until b sums to zero, as a free intercept requires."""
+    positive, negative = coef[coef > 0].sum(), -coef[coef < 0].sum()
+    least = min(positive, negative)
+    return coef * np.where(coef > 0, least / (positive or 1), least / (negative or 1))
+
+
+def bound(design: Design, loss: Loss, coef: np.ndarray, free_intercept: bool) -> float:
+    """Return the dual objective of b, made feasible."""
+    coef = balanced(coef) if free_intercept else coef
+    w = design.combine(coef)
+    return loss.dual(coef) - inner(w, w) / 2
+
+
+class _Descent:
+    """The point w with its scores, and steps that improve it."""
+
+    def __init__(self, design: Design, directions: Newton | Lbfgs, w: np.ndarray) -> None:
+        self.design, self._directions = design, directions
+        self.free_intercept = isinstance(directions, Lbfgs)
+        self.w, self.scores = w.copy(), design.scores(w)
+        self.coef, self._curvature = np.empty((2, design.count))
+
+    def penalised(self, w: np.ndarray) -> np.ndarray:
+        return np.append(w[:-1], 0.0) if self.free_intercept else w
+
+    def look(self, loss: Loss) -> tuple[float, float]:
+        """Update b and the gradient; return the objective and its own duality gap, |gradient|^2 / 2."""
+        total, penalised = (
+            respond(loss, self.scores, self.coef, self._curvature),
+            self.penalised(self.w),
+        )
+        self._gradient = penalised - self.design.combine(self.coef)
+        return inner(penalised, penalised) / 2 + total, inner(self._gradient, self._gradient) / 2
+
+    def step(self, loss: Loss) -> float:
+        """Search along the next direction; return the decrease that its slope promised."""
+        direction = self._directions(self.w, self._gradient, self._curvature)
+        change, penalised = self.design.scores(direction), self.penalised(direction)
+        length = step_length(
+            loss, self.scores, change, inner(self.w, penalised), inner(penalised, penalised)
+        )
+        self.w += length * direction
+        self.scores += length * change
+        return -length * inner(self._gradient, direction) / 2
+
+
+def _minimise_smooth(descent: _Descent, loss: Loss, progress: Progress) -> None:
+    idle = 0
+    while True:
+        objective, gap = descent.look(loss)
+        before = progress.gap
+        progress.offer(descent.w, objective, objective - gap)
+        if progress.outcome is not None:
+            return
+        gain = descent.step(loss)
+        idle = 0 if gain > 1e-13 * objective or progress.gap < 0.9 * before else idle + 1
+        progress.iterations, progress.has_stalled = progress.iterations + 1, idle > 2
+
+
+def _minimise_kinked(descent: _Descent, loss: Loss, progress: Progress, coef: np.ndarray) -> None:
+    reach = np.maximum(loss.upper, -loss.lower)
+    width = float(np.abs(loss.target - descent.scores).mean()) or 1.0  # of the rounded part
+    idle, narrowest = 0, width * (1e-3 if descent.free_intercept else 1e-6)
+    while progress.outcome is None:
+        smooth, before = loss.near(coef, width / np.where(reach > 0, reach, 1.0)), progress.gap
+        steps = _approach(descent, smooth, progress)
+        coef, penalised = descent.coef.copy(), descent.penalised(descent.w)
+        primal = inner(penalised, penalised) / 2 + total_loss(loss, descent.scores)
+        progress.offer(descent.w, primal, bound(descent.design, loss, coef, descent.free_intercept))
+        # A narrower rounding converges in fewer rounds, but makes each harder.
+        if steps <= (60 if descent.free_intercept else 8):
+            width = max(width * _SOFTNESS_FALL, narrowest)
+        idle = 0 if progress.gap < 0.99 * before else idle + 1
+        progress.has_stalled = idle > (_MOST_IDLE if progress.gap > 1e-13 else 2)
+
+
+def _approach(descent: _Descent, smooth: Loss, progress: Progress) -> int:
+    """Minimise a smoothed problem well enough for the gap that remains; return the steps taken."""
+    descent._directions.restart()
+    steps, gain = 0, np.inf
+    while True:
+        objective, gap = descent.look(smooth)
+        enough = 0.05 * min(objective, progress.primal - progress.dual)
+        is_spent = gain <= 1e-26 * abs(objective) or steps >= (
+            500 if descent.free_intercept else 50
+        )
+        if (steps and gap <= enough) or is_spent or progress.outcome is not None:
+            return steps
+        gain = descent.step(smooth)
+        steps, progress.iterations = steps + 1, progress.iterations + 1
+
+
+def descend_primal(
+    design: Design,
+    loss: Loss,
+    progress: Progress,
+    directions: Newton | Lbfgs,
+    coef: np.ndarray | None = None,
+) -> None:
+    """Improve `progress`'s point, whose b is `coef` if known. With `Lbfgs` the intercept is free."""
+    descent = _Descent(design, directions, progress.w)
+    if loss.is_smooth:
+        _minimise_smooth(descent, loss, progress)
+        return
+    progress.offer(
+        descent.w, inner(descent.w, descent.w) / 2 + total_loss(loss, descent.scores), 0.0
+    )
+    _minimise_kinked(descent, loss, progress, np.zeros(design.count) if coef is None else coef)

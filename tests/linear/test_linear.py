@@ -1,0 +1,211 @@
+import itertools
+import warnings
+
+import numpy as np
+import pytest
+import scipy.optimize
+import scipy.sparse
+from sklearn import svm
+from sklearn.utils.class_weight import compute_class_weight
+
+import fastsvm
+from asv_benchmarks.benchmarks.linear_objective import objective
+from fastsvm import SVC, ConvergenceWarning, LinearSVC, LinearSVR, PrimalSVC
+from tests.reference import blobs, data_for
+
+pytestmark = pytest.mark.filterwarnings("ignore:Liblinear failed")
+SOLVERS = [
+    {"dual": True},
+    {"dual": False},
+    {"loss": "hinge"},
+    {"penalty": "l1"},
+    {"multi_class": "crammer_singer"},
+]
+INTERCEPTS = [{}, {"fit_intercept": False}, {"intercept_scaling": 7.0, "C": 0.2}]
+
+
+def thinned(X, sparse):
+    return scipy.sparse.csr_matrix(X * (abs(X) > 1.2)) if sparse else X
+
+
+def assert_no_worse(name, parameters, X, y, weights):
+    ours = getattr(fastsvm, name)(random_state=0, **parameters).fit(X, y, weights)
+    theirs = getattr(svm, name)(random_state=0, tol=1e-7, max_iter=20_000, **parameters).fit(
+        X, y, weights
+    )
+    assert (ours.coef_.shape, np.shape(ours.intercept_)) == (
+        theirs.coef_.shape,
+        np.shape(theirs.intercept_),
+    )
+    mine, best = (objective(model, X, y, weights) for model in (ours, theirs))
+    assert best * (1 - 2e-3) <= mine <= best * (1 + 1e-4)
+    assert mine * (1 - ours.fit_stats_.kkt_gap) <= best * (1 + 1e-12)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize(("rows", "features", "classes"), [(120, 9, 2), (150, 9, 4), (40, 70, 3)])
+@pytest.mark.parametrize(
+    ("solver", "intercept"), list(itertools.product(SOLVERS, INTERCEPTS)), ids=str
+)
+def test_classifier_objectives(solver, intercept, rows, features, classes, sparse, weighted):
+    X, y = blobs(rows, features, classes, sep=0.4)
+    weights = np.arange(rows) % 5 / 2 if weighted else None
+    class_weight = ("balanced" if classes == 3 else {0: 3.0}) if weighted else None
+    assert_no_worse(
+        "LinearSVC",
+        solver | intercept | {"class_weight": class_weight},
+        thinned(X, sparse),
+        y,
+        weights,
+    )
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("shape", [(120, 9), (40, 70)])
+@pytest.mark.parametrize("epsilon", [0, 0.3])
+@pytest.mark.parametrize("intercept", INTERCEPTS, ids=str)
+@pytest.mark.parametrize(("squared", "dual"), [("", True), ("squared_", True), ("squared_", False)])
+def test_regressor_objectives(squared, dual, intercept, epsilon, shape, sparse, weighted):
+    X, y = data_for("SVR", *shape)
+    parameters = {
+        "loss": f"{squared}epsilon_insensitive",
+        "dual": dual,
+        "epsilon": epsilon,
+    } | intercept
+    assert_no_worse(
+        "LinearSVR",
+        parameters,
+        thinned(X, sparse),
+        y,
+        np.arange(len(y)) % 5 / 2 if weighted else None,
+    )
+
+
+@pytest.mark.parametrize("solver", SOLVERS[:3], ids=str)
+def test_wide_sparse_data(solver):
+    X = scipy.sparse.random(3000, 5000, density=0.004, format="csr", random_state=0)
+    assert_no_worse("LinearSVC", solver, X, X @ np.random.RandomState(0).randn(5000) > 0.3, None)
+
+
+@pytest.mark.parametrize("solver", SOLVERS, ids=str)
+def test_unscaled_features_are_solved_or_blamed(solver):
+    X, y = blobs(60)
+    X = X * [1, 1e5] + [0, 5e5]
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        model = LinearSVC(random_state=0, **solver).fit(X, y)
+    assert all("Column 1" in str(warning.message) for warning in heard)
+    if "dual" in solver:
+        rows = np.column_stack([X / [1, 1e5], np.ones(60)]) * (2 * y - 1)[:, None]
+        scaled = lambda v: (
+            ((v / [1, 1e5, 1]) ** 2).sum() / 2 + (np.maximum(1 - rows @ v, 0) ** 2).sum()
+        )
+        assert not heard
+        assert objective(model, X, y) == pytest.approx(
+            scipy.optimize.minimize(scaled, [0, 0, 0]).fun, rel=1e-4
+        )
+    assert bool(heard) == (model.fit_stats_.kkt_gap > 1e-4)
+
+
+@pytest.mark.parametrize("limit", [{"max_iter": 1}, {"max_iter": 0}, {"max_time": 0}])
+@pytest.mark.parametrize(
+    "model",
+    [*(LinearSVC(**s) for s in SOLVERS), LinearSVR(), PrimalSVC(), PrimalSVC(solver="sgd")],
+    ids=repr,
+)
+def test_stopping_short_warns(model, limit):
+    X, y = blobs(200, 5, sep=0.5)
+    with pytest.warns(ConvergenceWarning, match=next(iter(limit))):
+        model = type(model)(**model.get_params() | limit).fit(X, y)
+    assert not model.fit_stats_.converged and model.n_iter_ <= 1
+
+
+@pytest.mark.parametrize(
+    "model", [LinearSVC(dual=True), LinearSVC("l1"), PrimalSVC(solver="sgd")], ids=repr
+)
+def test_a_seed_gives_the_same_bits_on_any_threads(model):
+    X, y = blobs(400, 6, 5)
+    found = [
+        model.set_params(n_jobs=n, random_state=s).fit(X, y).coef_
+        for n, s in ((1, 0), (3, 0), (3, 1))
+    ]
+    assert np.array_equal(found[0], found[1]) and not np.array_equal(found[0], found[2])
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"penalty": "l1", "loss": "hinge"},
+        {"penalty": "l1", "dual": True},
+        {"loss": "hinge", "dual": False},
+    ],
+)
+def test_unsupported_combinations(parameters):
+    with pytest.raises(ValueError, match="Unsupported set of arguments"):
+        LinearSVC(**parameters).fit(*blobs())
+
+
+def test_balanced_weights_count_sample_weights_as_in_scikit_learn():
+    (X, y), weights = blobs(90, k=3), np.arange(90) % 3 + 1.0
+    by_class = compute_class_weight("balanced", classes=np.arange(3), y=y, sample_weight=weights)
+    found = (
+        LinearSVC(class_weight=w).fit(X, y, weights).coef_
+        for w in ("balanced", dict(enumerate(by_class)))
+    )
+    np.testing.assert_allclose(*found)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize(("solver", "within"), [("lbfgs", 1e-4), ("sgd", 1e-2)])
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_the_primal_reaches_the_objective_of_the_linear_svc(solver, within, sparse, offset):
+    X, y = blobs(1500, 12, sep=0.6)
+    X, weights = thinned(X, sparse), np.arange(1500) % 3 / 2
+    best = objective(SVC(kernel="linear", tol=1e-7).fit(X, y, weights), X, y, weights)
+    X = scipy.sparse.hstack([X, np.full((1500, 1), offset)]).tocsr() if sparse else X + offset
+    found = objective(PrimalSVC(solver=solver, random_state=0).fit(X, y, weights), X, y, weights)
+    assert best * (1 - 1e-6) <= found <= best / (1 - within)
+
+
+def test_all_three_find_the_same_hyperplane():
+    X, y = blobs(60, sep=5)
+    models = [SVC(kernel="linear"), PrimalSVC(), PrimalSVC(solver="sgd", random_state=0)]
+    planes = [np.append(model.fit(X, y).coef_, model.intercept_) for model in models]
+    np.testing.assert_allclose(planes[1], planes[0], rtol=0.01)
+    np.testing.assert_allclose(planes[2], planes[0], rtol=0.05)
+
+
+def test_many_classes_go_one_against_one():
+    X, y = blobs(200, 3, 4)
+    ours, wanted = PrimalSVC(tol=1e-8).fit(X, y), SVC(kernel="linear", tol=1e-8).fit(X, y)
+    np.testing.assert_allclose(ours.coef_, wanted.coef_, atol=1e-3)
+    np.testing.assert_array_equal(ours.predict(X), wanted.predict(X))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_stream_approaches_the_fit_of_all_its_rows(classes):
+    X, y = blobs(60_000, 5, classes, sep=0.8)
+    model, whole = PrimalSVC(C=0.1, solver="sgd", random_state=0), PrimalSVC(C=0.1).fit(X, y)
+    for batch in np.split(np.arange(60_000), [1, *range(500, 60_000, 500)]):
+        model.partial_fit(X[batch], y[batch], classes=range(classes))
+    assert np.mean(model.predict(X) == whole.predict(X)) > 0.98
+    assert classes > 2 or objective(model, X, y) < 1.02 * objective(whole, X, y)
+
+
+def test_faults_in_a_stream_leave_the_model_alone():
+    X, y = blobs()
+    assert not hasattr(PrimalSVC(), "partial_fit")
+    with pytest.raises(ValueError, match="first call"):
+        PrimalSVC(solver="sgd").partial_fit(X, y)
+    model = PrimalSVC(solver="sgd").partial_fit(X, y, [0, 1])
+    before = model.coef_.copy()
+    for data, message in (
+        ((X, y + 1), "not all among"),
+        ((X[:, :1], y), "1 features"),
+        ((X, y, [0, 2]), "not the same"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            model.partial_fit(*data)
+    np.testing.assert_array_equal(model.coef_, before)
