@@ -8,12 +8,16 @@ from fastsvm._estimators.linear import LinearSVC, LinearSVR
 from fastsvm._estimators.one_class import OneClassSVM
 from fastsvm._estimators.primal import PrimalSVC
 from fastsvm._estimators.regressors import SVR, NuSVR
+from fastsvm._files.data import dump_svmlight_file, load_svmlight_file
+from fastsvm._files.models import load, save
+from fastsvm._search.grid import GridSearch
 from fastsvm._version import __version__
 
 __all__ = [
     "SVC",
     "SVR",
     "ConvergenceWarning",
+    "GridSearch",
     "LinearSVC",
     "LinearSVR",
     "NotFittedError",
@@ -23,6 +27,10 @@ __all__ = [
     "PrimalSVC",
     "__version__",
     "diagnose",
+    "dump_svmlight_file",
     "kernels",
+    "load",
+    "load_svmlight_file",
     "plot",
+    "save",
 ]

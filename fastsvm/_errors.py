@@ -6,9 +6,7 @@ import functools
 import os
 import sys
 import warnings
-from typing import Any, TypeVar
-
-Raised = TypeVar("Raised", bound=Exception)
+from typing import Any
 
 
 class ConvergenceWarning(UserWarning):
@@ -27,12 +25,16 @@ class DataConversionWarning(UserWarning):
     """An input had to be reshaped."""
 
 
+class FitFailedWarning(RuntimeWarning):
+    """Some candidates of a search could not be fitted or scored."""
+
+
 class InvalidParameterError(ValueError, TypeError):
     """A parameter has the wrong type or value."""
 
 
 @functools.cache
-def _joined(ours: type, theirs: type) -> type:
+def _joined(ours: Any, theirs: Any) -> type:
     def reduce(self: Exception) -> Any:
         return _rebuild, (ours, self.args)
 
@@ -44,7 +46,7 @@ def _rebuild(kind: type[Exception], args: tuple[Any, ...]) -> Exception:
     return compatible(kind)(*args)
 
 
-def compatible(kind: type[Raised]) -> type[Raised]:
+def compatible(kind: Any) -> Any:
     """Return `kind`, made a subclass of scikit-learn's namesake if that has been imported."""
     theirs = getattr(sys.modules.get("sklearn.exceptions"), kind.__name__, None)
     return kind if theirs is None else _joined(kind, theirs)

@@ -17,13 +17,15 @@ from fastsvm._errors import InvalidParameterError
 Self = TypeVar("Self", bound="Parameterised")
 
 
-@functools.cache
-def defaults(cls: type) -> dict[str, Any]:
+def _read_defaults(cls: type) -> dict[str, Any]:
     """Return a class's constructor parameters and their defaults."""
     parameters = inspect.signature(cls).parameters.values()
     return {
         p.name: p.default for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
     }
+
+
+defaults: Callable[[type], dict[str, Any]] = functools.cache(_read_defaults)
 
 
 def _has_parameters(value: Any) -> bool:
@@ -110,8 +112,9 @@ class Rule(NamedTuple):
     def check(self, owner: object, name: str, value: Any) -> None:
         """Raise unless `value` is acceptable."""
         if not self.accepts(value):
+            name_of_owner = getattr(owner, "__name__", type(owner).__name__)
             raise InvalidParameterError(
-                f"The {name!r} parameter of {type(owner).__name__} must be {self.description}. "
+                f"The {name!r} parameter of {name_of_owner} must be {self.description}. "
                 f"Got {value!r} instead."
             )
 

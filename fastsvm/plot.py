@@ -9,23 +9,15 @@ import numpy as np
 from fastsvm._data.checks import Rows, check_matrix
 from fastsvm._data.matrix import as_dense
 from fastsvm._data.targets import check_targets, check_vector
+from fastsvm._errors import NotFittedError, compatible
+from fastsvm._heat_map import axes_or_new, draw_heat_map
 from fastsvm._model.pairs import class_pairs, winners
 from fastsvm._roles import ROLES, role_numbers
 
-__all__ = ["boundary"]
+__all__ = ["boundary", "search"]
 
 _GRID = 300
 _RINGS = [None, ("o", "black"), ("s", "dimgray"), ("D", "darkviolet"), ("^", "red")]
-
-
-def _axes(ax: Any) -> Any:
-    if ax is not None:
-        return ax
-    try:
-        from matplotlib import pyplot
-    except ImportError:
-        raise ImportError('Plots need matplotlib: pip install ".[plot]" in the clone.') from None
-    return pyplot.subplots(layout="constrained")[1]
 
 
 def _span(values: np.ndarray) -> np.ndarray:
@@ -150,7 +142,7 @@ def boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
             f"Drawing {type(model).__name__} needs {('one feature', 'two features')[width - 1]}, "
             f"but the model has {model.n_features_in_} and X has {points.shape[1]}."
         )
-    points, ax = as_dense(points), _axes(ax)
+    points, ax = as_dense(points), axes_or_new(ax)
     if kind == "regressor":
         _draw_tube(ax, model, points, check_targets(y, len(points)))
     else:
@@ -164,3 +156,29 @@ def boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
     if ax.get_legend_handles_labels()[0]:
         ax.legend(fontsize="small")
     return ax
+
+
+def search(search: Any, ax: Any = None) -> Any:
+    """Draw a search's mean test scores as a heat map.
+
+    Parameters
+    ----------
+    search : fitted GridSearch
+        With more than two varied parameters, the two with the most values are shown, and each cell
+        has its best score over the others.
+    ax : matplotlib Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    if not hasattr(search, "cv_results_"):
+        raise compatible(NotFittedError)("This search is not fitted yet. Call 'fit' first.")
+    candidates = search.cv_results_["params"]
+    names = sorted({name for candidate in candidates for name in candidate})
+    values = {name: [candidate.get(name, "unset") for candidate in candidates] for name in names}
+    sizes = {name: len(set(map(str, values[name]))) for name in names}
+    shown = [name for name in sorted(names, key=lambda name: -sizes[name])[:2] if sizes[name] > 1]
+    parameters = {name: values[name] for name in sorted(shown)}
+    return draw_heat_map(ax, parameters, search.cv_results_["mean_test_score"], "mean test score")

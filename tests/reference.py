@@ -87,3 +87,14 @@ def output_of(process):
 
 def run_python(code, *arguments, **options):
     return output_of(start_python(code, *arguments, **options))
+
+
+def mutations(content, count):
+    """Yield seeded copies of `content` with a few bytes replaced, inserted or removed."""
+    random, likely = np.random.RandomState(0), b'0123456789 .-+e:,#\n\r\0\xff[]{}"x'
+    for _ in range(count):
+        mutated = bytearray(content)
+        for _ in range(random.randint(1, 4)):
+            at, new = random.randint(len(mutated)), random.choice(list(likely), random.randint(3))
+            mutated[at : at + random.randint(3)] = bytes(new.tolist())
+        yield bytes(mutated)

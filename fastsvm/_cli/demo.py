@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import argparse
-
 import numpy as np
 
+from fastsvm._cli.flags import parse
 from fastsvm._estimators.classifiers import SVC
 
 _ROWS = 20_000
@@ -21,7 +20,7 @@ def _spirals(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 def run(arguments: list[str]) -> None:
     """Train on two interlocking spirals, and test on fresh points."""
-    argparse.ArgumentParser("fastsvm demo", description=run.__doc__).parse_args(arguments)
+    parse(arguments, f"demo\n\n{run.__doc__}", {}, (0, 0))
     print(f"Two interlocking spirals, {_ROWS} points: no line separates them.", flush=True)
     model = SVC(C=10, gamma=20).fit(*_spirals(_ROWS, seed=0))
     print(f"test accuracy:   {model.score(*_spirals(_ROWS, seed=1)):.2%}")

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from fastsvm._cli.flags import HelpShown
 from fastsvm._compile.cache import compile_listeners
 from fastsvm._version import __version__
 
 _COMMANDS = {
     "demo": "train on generated data that no line separates",
+    "train": "train a model, or cross-validate (as svm-train)",
+    "predict": "predict with a model (as svm-predict)",
+    "scale": "scale features to a range (as svm-scale)",
+    "grid": "search C and gamma (as grid.py)",
 }
 _USAGE = "usage: fastsvm [--version] COMMAND [--help] ...\n\n" + "\n".join(
     f"  {name:9}{purpose}" for name, purpose in _COMMANDS.items()
@@ -48,10 +54,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             importlib.import_module(f"fastsvm._cli.{command}").run(rest)
+    except HelpShown:
+        pass
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         print(f"fastsvm {command}: interrupted", file=sys.stderr)
         return 130
-    except (ValueError, OSError, MemoryError) as error:
+    except (ValueError, OSError, MemoryError, ImportError) as error:
         print(f"fastsvm {command}: {error}", file=sys.stderr)
         return 1
     finally:

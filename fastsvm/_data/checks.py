@@ -43,7 +43,7 @@ def as_numbers(values: Any, name: str) -> np.ndarray:
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}.")
     try:
-        return np.require(values, np.float64, "CAE")
+        return np.require(values, np.float64, ["C", "A", "E"])
     except ValueError as error:
         raise ValueError(f"{name} must be numeric: {error}") from None
     except TypeError as error:
@@ -92,16 +92,11 @@ def _canonical(X: Any, start: int, stop: int) -> Csr:
     """Take rows of a SciPy CSR matrix, with sorted indices and repeated ones added up."""
     entries = slice(X.indptr[start], X.indptr[stop])
     indptr = (X.indptr[start : stop + 1] - X.indptr[start]).astype(np.int64)
-    indices = np.require(X.indices[entries], np.int64, "CAE")
+    indices = np.require(X.indices[entries], np.int64, ["C", "A", "E"])
     rows = Csr(as_numbers(X.data[entries], "X"), indices, indptr, (stop - start, int(X.shape[1])))
-    in_order = np.ones(len(indices) + 1, bool)
-    np.greater(indices[1:], indices[:-1], out=in_order[1:-1])
-    in_order[indptr] = True
-    return (
-        rows
-        if in_order.all()
-        else Csr.from_entries(rows.entry_rows(), indices, rows.data, rows.shape)
-    )
+    if rows.is_canonical():
+        return rows
+    return Csr.from_entries(rows.entry_rows(), indices, rows.data, rows.shape)
 
 
 def _as_array(X: Any) -> np.ndarray:

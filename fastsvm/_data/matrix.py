@@ -58,6 +58,32 @@ class Csr:
         shape = len(indptr) - 1, self.shape[1]
         return Csr(self.data[entries], self.indices[entries], indptr, shape)
 
+    def with_width(self, width: int) -> Csr:
+        """Return the same entries, which must fit, in a matrix of another width."""
+        return Csr(self.data, self.indices, self.indptr, (len(self), width))
+
+    def is_canonical(self) -> bool:
+        """Whether the indices of every row rise."""
+        in_order = np.ones(len(self.indices) + 1, bool)
+        np.greater(self.indices[1:], self.indices[:-1], out=in_order[1:-1])
+        in_order[self.indptr] = True
+        return bool(in_order.all())
+
+    def checked(self) -> Csr:
+        """Raise unless arrays from outside are all that this class promises."""
+        (rows, width), count = self.shape, len(self.data)
+        layouts = [(array.dtype, array.shape) for array in (self.data, self.indices, self.indptr)]
+        is_sound = (
+            type(rows) is type(width) is int
+            and layouts == [(np.float64, (count,)), (np.int64, (count,)), (np.int64, (rows + 1,))]
+            and (self.indptr[0], self.indptr[-1]) == (0, count)
+            and np.all(self.indptr[1:] >= self.indptr[:-1])
+            and np.all((self.indices >= 0) & (self.indices < width) & np.isfinite(self.data))
+        )
+        if not (is_sound and self.is_canonical()):
+            raise ValueError("its sparse rows are malformed")
+        return self
+
     def entry_rows(self) -> np.ndarray:
         """Return the row of each stored entry."""
         return np.repeat(np.arange(len(self)), np.diff(self.indptr))
@@ -68,11 +94,16 @@ class Csr:
         dense[self.entry_rows(), self.indices] = self.data
         return dense
 
-    def to_scipy(self) -> Any:
-        """Return a SciPy matrix that shares no memory with this one."""
-        from scipy.sparse import csr_matrix
+    def to_scipy(self, copy: bool = True) -> Any:
+        """Return a SciPy matrix."""
+        try:
+            from scipy.sparse import csr_matrix
+        except ImportError:
+            raise ImportError(
+                "A sparse matrix needs SciPy. Install it, or ask for dense=True."
+            ) from None
 
-        return csr_matrix((self.data, self.indices, self.indptr), self.shape, copy=True)
+        return csr_matrix((self.data, self.indices, self.indptr), self.shape, copy=copy)
 
 
 Matrix: TypeAlias = np.ndarray | Csr

@@ -86,12 +86,14 @@ class Estimator(SklearnGlue):
             check_feature_names(type(self).__name__, fitted.get("feature_names_in_"), X)
         rows = self._open(X)
         if "n_features_in_" in fitted and rows.shape[1:] != (self.n_features_in_,):
-            raise ValueError(self._wrong_width(rows.shape[1] if len(rows.shape) == 2 else 0))
+            self._refuse_width(rows.shape[1] if len(rows.shape) == 2 else 0)
         return rows
 
-    def _wrong_width(self, width: int) -> str:
-        name = type(self).__name__
-        return f"X has {width} features, but {name} is expecting {self.n_features_in_} features as input."
+    def _refuse_width(self, width: int, hint: str = "") -> None:
+        raise ValueError(
+            f"X has {width} features, but {type(self).__name__} is expecting "
+            f"{self.n_features_in_} features as input.{hint}"
+        )
 
     def _commit(self, attributes: dict[str, Any]) -> None:
         """Replace the previous fit in one step, so that an interruption never leaves a mixture."""

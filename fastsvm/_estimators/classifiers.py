@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from fastsvm._data.targets import weigh_classes
-from fastsvm._errors import NotFittedError, compatible, warn
+from fastsvm._errors import NotFittedError, compatible
 from fastsvm._estimators.base import Classifier, available_if
 from fastsvm._estimators.docs import public
-from fastsvm._estimators.kernel_machine import KernelMachine, Plan
+from fastsvm._estimators.kernel_machine import KernelMachine, Plan, Say
 from fastsvm._estimators.rules import random_source
 from fastsvm._model.pairs import class_pairs, class_scores, require_room_for_pairs, winners
 from fastsvm._model.probability import FOLDS, probabilities, stratified_folds
+from fastsvm._model.reordering import pair_map
 from fastsvm._model.training import Calibration, Data, Trained
 from fastsvm._solver.formulations import CClassification, NuClassification
 
@@ -55,16 +56,14 @@ class KernelClassifier(KernelMachine, Classifier):
         classes = plan.attributes["classes_"]
         return super()._can_continue(plan) and self.classes_.tolist() == classes.tolist()
 
-    def _adopt(self, plan: Plan, trained: Trained, seconds: float) -> None:
+    def _adopt(self, plan: Plan, trained: Trained, seconds: float, say: Say) -> None:
         sigmoids = trained.model.sigmoids
         if sigmoids is not None:
             sizes = np.bincount(plan.data.y[plan.request.weights > 0])
             smaller = sizes[np.array(class_pairs(len(sizes)))].min(axis=1)
             if (smaller[sigmoids[:, 0] >= 0] < 2 * FOLDS).any():
-                warn(
-                    "Some classes have too few rows to calibrate probabilities, which may be poor."
-                )
-        super()._adopt(plan, trained, seconds)
+                say("Some classes have too few rows to calibrate probabilities.", UserWarning)
+        super()._adopt(plan, trained, seconds, say)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the class that wins the most pairs.
@@ -83,7 +82,14 @@ class KernelClassifier(KernelMachine, Classifier):
         return self._apply(X, self._labels, signs_only=not self.break_ties)
 
     def _labels(self, values: np.ndarray) -> np.ndarray:
-        return self.classes_.take(winners(values, len(self.classes_), self.break_ties))
+        classes = self.classes_
+        if self._from_libsvm:  # ties follow the order of the file's labels
+            pairs, signs = pair_map(self._from_libsvm["order"])
+            classes, values = (
+                classes[self._from_libsvm["order"]],
+                values.take(pairs, axis=1) * signs,
+            )
+        return classes.take(winners(values, len(classes), self.break_ties))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the decision values.

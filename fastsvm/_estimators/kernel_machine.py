@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -26,6 +27,7 @@ from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import Outcome, Settings
 
 Self = TypeVar("Self", bound="KernelMachine")
+Say = Callable[[str, type[Warning]], None]
 
 NAMED_KERNELS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "linear": (kernels.Linear, ()),
@@ -62,6 +64,8 @@ class KernelMachine(Estimator):
     _formulation: ClassVar[type[Formulation]]
     _model: KernelModel
     _trained_on: dict[str, Any]
+    #: What a LIBSVM file said beyond the model: "first_index", "spread" and its labels' "order".
+    _from_libsvm: dict[str, Any] | None = None
     kernel: Any
     gamma: float | str
     cache_size: float
@@ -85,6 +89,10 @@ class KernelMachine(Estimator):
         -------
         self
         """
+        self._fit(X, y, sample_weight)
+        return self
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Trained:
         self._check_parameters()
         monitor = Monitor(self.max_time, bool(self.verbose))
         rows = self._open(X, self.kernel)
@@ -93,14 +101,17 @@ class KernelMachine(Estimator):
         if self.warm_start and self._can_continue(plan):
             plan = plan._replace(request=plan.request._replace(previous=self._model))
         (trained,) = train(plan.kernel, plan.data, [plan.request], self._settings(), monitor)
-        monitor.report(max(trained.gaps), self.tol, len(trained.model.support), last=True)
-        self._adopt(plan, trained, monitor.seconds)
-        return self
+        monitor.report(trained.gap, self.tol, len(trained.model.support), last=True)
+        self._adopt(plan, trained, monitor.seconds, warn)
+        return trained
 
     def _open(self, X: Any, kernel: Any = None) -> Rows | Objects:
         kernel = self._model.kernel if kernel is None else kernel
-        in_python = callable(kernel) and not isinstance(kernel, kernels.Kernel)
-        return rows_or_objects(X) if in_python else Rows(X)
+        return rows_or_objects(X) if self._has_python_kernel(kernel) else Rows(X)
+
+    @staticmethod
+    def _has_python_kernel(kernel: Any) -> bool:
+        return callable(kernel) and not isinstance(kernel, kernels.Kernel)
 
     def _plan(self, X: Any, y: Any, sample_weight: Any) -> Plan:
         if len(X) > _MOST_ROWS:
@@ -139,7 +150,7 @@ class KernelMachine(Estimator):
         return 1 / spread if spread else 1.0
 
     def _can_continue(self, plan: Plan) -> bool:
-        return "_model" in vars(self) and self.shape_fit_[0] == len(plan.data.y)
+        return "_trained_on" in vars(self) and self.shape_fit_[0] == len(plan.data.y)
 
     def _settings(self) -> Settings:
         cache_bytes = int(min(self.cache_size, 2**30) * 2**20)
@@ -148,9 +159,9 @@ class KernelMachine(Estimator):
             float(self.tol), bool(self.shrinking), int(self.max_iter), cache_bytes, threads
         )
 
-    def _adopt(self, plan: Plan, trained: Trained, seconds: float) -> None:
-        """Report what went wrong, and then become the trained model."""
-        outcome, gap, model = max(trained.outcomes), max(trained.gaps), trained.model
+    def _adopt(self, plan: Plan, trained: Trained, seconds: float, say: Say) -> None:
+        """`say` what went wrong, and then become the trained model."""
+        outcome, gap, model = max(r.outcome for r in trained.reports), trained.gap, trained.model
         if np.inf == plan.request.formulation.C and outcome in (Outcome.ROUNDING, Outcome.STALLED):
             self._require_attainable(gap)
         if not (np.isfinite(model.dual_coef).all() and np.isfinite(model.intercept).all()):
@@ -158,15 +169,16 @@ class KernelMachine(Estimator):
         converged = outcome == Outcome.CONVERGED
         if not converged:
             X = None if isinstance(plan.kernel, str) else plan.data.X
-            warn(shortfall(self, X, outcome, gap, (self.tol, self.max_iter)), ConvergenceWarning)
+            say(shortfall(self, X, outcome, gap, (self.tol, self.max_iter)), ConvergenceWarning)
         stats = FitStats(
             **vars(trained.work), kkt_gap=float(gap), converged=converged, seconds=seconds
         )
-        iterations = np.minimum(trained.iterations, 2**31 - 1).astype(np.int32)
+        iterations = np.minimum([r.iterations for r in trained.reports], 2**31 - 1).astype(np.int32)
         hashes = data_hashes(plan.data.X, plan.data.y, plan.request.weights)
         results = {
             "_model": model,
             "fit_stats_": stats,
+            "_from_libsvm": None,
             "_trained_on": hashes | vars(plan.request.formulation) | {"tol": float(self.tol)},
             "fit_status_": int(not converged),
             "n_iter_": iterations if plan.data.class_count else int(iterations[0]),
@@ -182,14 +194,16 @@ class KernelMachine(Estimator):
                 "float64), so the hard margin C=inf has no solution. Use a finite C."
             )
 
-    def _wrong_width(self, width: int) -> str:
-        hint = " A precomputed kernel needs a column for each training row."
-        return super()._wrong_width(width) + hint * isinstance(self._model.kernel, str)
+    def _refuse_width(self, width: int, hint: str = "") -> None:
+        if self._from_libsvm is None:  # such a file does not record the width
+            hint = " A precomputed kernel needs a column for each training row."
+            super()._refuse_width(width, hint * isinstance(self._model.kernel, str))
 
     def _apply(self, X: Any, finish: Finish, signs_only: bool = False) -> np.ndarray:
         """Return `finish` of the decision values of X."""
         rows = self._open_for_prediction(X)
-        return self._model.apply(rows, finish, self.n_jobs, signs_only)
+        model, rows = self._model.aligned_with(rows) if self._from_libsvm else (self._model, rows)
+        return model.apply(rows, finish, self.n_jobs, signs_only)
 
     def _fitted_model(self) -> KernelModel:
         self._require_fitted()

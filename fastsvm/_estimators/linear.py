@@ -146,7 +146,7 @@ class LinearSVC(PenalisedIntercept, Classifier):
         )
         require_two_classes(len(classes))
         by_class = class_weights(self.class_weight, classes, np.bincount(codes, weights))
-        require_two_classes(np.count_nonzero(np.bincount(codes, weights) * by_class), weighted=True)
+        require_two_classes(int((np.bincount(codes, weights) * by_class > 0).sum()), weighted=True)
         train = self._one_against_rest if self.multi_class == "ovr" else self._jointly
         planes, attributes = train(design, codes, self.C * weights, by_class)
         self._keep(X, design, planes, attributes | {"classes_": classes})

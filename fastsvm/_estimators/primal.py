@@ -8,7 +8,7 @@ import numpy as np
 
 from fastsvm._compile.threads import run_tasks, thread_count
 from fastsvm._data.checks import check_matrix
-from fastsvm._data.matrix import Matrix
+from fastsvm._data.matrix import Csr, Matrix
 from fastsvm._data.statistics import distant_origin, product, shifted
 from fastsvm._data.targets import check_labels, check_weights, class_weights, weigh_classes
 from fastsvm._estimators.base import Classifier, FitStats, available_if
@@ -30,10 +30,17 @@ _DEFAULT_STOPPING = {"lbfgs": (1e-4, 10_000), "sgd": (1e-2, 10_000)}
 
 def _pair_problem(
     X: Matrix, codes: np.ndarray, price: np.ndarray, pair: tuple[int, int]
-) -> tuple[Design, Loss]:
+) -> tuple[Matrix, Loss]:
     rows = np.flatnonzero(np.isin(codes, pair))
     loss = Loss.of(np.where(codes[rows] == pair[0], 1.0, -1.0), price[rows], squared=False)
-    return Design(X if len(rows) == len(X) else X[rows], 1.0), loss
+    return X if len(rows) == len(X) else X[rows], loss
+
+
+def _origin(X: Matrix, is_needed: bool) -> Csr | None:
+    """A free intercept lets the origin move. Stochastic steps need it in the middle of the data."""
+    if is_needed and not isinstance(X, Csr):
+        return Csr.from_dense(X.mean(axis=0, keepdims=True))
+    return distant_origin(X)
 
 
 def _without_sgd(estimator: PrimalSVC) -> str | None:
@@ -78,7 +85,7 @@ class PrimalSVC(LinearMachine, Classifier):
     class_weight: Any
     n_iter_: int
     #: For each pair, the arrays of the `Walk` that `partial_fit` continues.
-    _walks: list[list[np.ndarray]] | None = None
+    _walks: list[Any] | None = None
 
     def __init__(
         self,
@@ -117,23 +124,24 @@ class PrimalSVC(LinearMachine, Classifier):
         weights = check_weights(sample_weight, len(rows))
         classes, codes, weights, _ = weigh_classes(y, weights, self.class_weight)
         require_room_for_pairs(len(classes), len(rows))
-        pairs, origin = class_pairs(len(classes)), distant_origin(rows)
-        central, walks = shifted(rows, origin), [Walk.start(0)] * len(pairs)
+        pairs = class_pairs(len(classes))
+        walks = [Walk.start(0)] * len(pairs) if self.solver == "sgd" else []
 
         def solve(k: int, progress: Progress, seed: int) -> None:
-            design, loss = _pair_problem(central, codes, self.C * weights, pairs[k])
-            if self.solver == "sgd":
+            members, loss = _pair_problem(rows, codes, self.C * weights, pairs[k])
+            origin = _origin(members, is_needed=bool(walks))
+            design = Design(shifted(members, origin), 1.0)
+            if walks:
                 walks[k] = descend_stochastically(design, loss, progress, seed)
             else:
                 progress.finish_exactly_if_tiny(design.count * design.size)
                 descend_primal(design, loss, progress, Lbfgs(design, loss.upper - loss.lower))
+            if origin is not None:
+                for w in [progress.w, *(walks[k][:2] if walks else ())]:
+                    w[-1] -= product(origin, w[:-1, None])[0, 0]
 
         planes, attributes = self._solve_each(rows, len(pairs), rows.shape[1] + 1, solve)
-        kept = walks if self.solver == "sgd" else []
-        if origin is not None:
-            for w in [*planes, *(w for walk in kept for w in walk[:2])]:
-                w[-1] -= product(origin, w[:-1, None])[0, 0]
-        self._keep(classes, planes, kept, attributes | self._describe_input(X, rows.shape))
+        self._keep(classes, planes, walks, attributes | self._describe_input(X, rows.shape))
         return self
 
     def _keep(
@@ -198,7 +206,8 @@ class PrimalSVC(LinearMachine, Classifier):
         seed = int(random_source(self.random_state).randint(2**31 - 1)) + passes
 
         def step(k: int) -> None:
-            design, loss = _pair_problem(rows, codes, price, pairs[k])
+            members, loss = _pair_problem(rows, codes, price, pairs[k])
+            design = Design(members, 1.0)
             walks[k].meet(design, loss)
             sweep(design, loss, walks[k], np.array([seed]))
 

@@ -9,7 +9,7 @@ from numba.core import types
 
 from fastsvm._compile.indirect import caller
 from fastsvm._compile.jit import inline, routine
-from fastsvm._compile.simd import gather, item, lanes, load_like, splat, store
+from fastsvm._compile.simd import gather, item, lanes, load, load_like, splat, store
 from fastsvm._gram.layout import Samples, note_columns, whole_strips
 
 _call_kernel = caller(types.float64)
@@ -23,11 +23,15 @@ def _place(gram: Samples, sample: int) -> int:
 
 @routine
 def pack_ids(box: Any, ids: np.ndarray) -> None:
-    """Note where the columns' samples are; nothing needs rearranging."""
-    columns = box[0].ids
+    """Note where the columns' samples are, and in `norms` which vectors of them are unbroken runs."""
+    columns, is_run = box[0].ids, box[0].norms[0]
     note_columns(columns, ids)
-    for c in range(whole_strips(len(ids))):
-        store(columns, c, _place(box[0].samples, item(columns, c)))
+    for first in range(0, whole_strips(len(ids)), lanes(is_run)):
+        is_unbroken = True
+        for c in range(first, first + lanes(is_run)):
+            store(columns, c, _place(box[0].samples, item(columns, c)))
+            is_unbroken &= item(columns, c) - item(columns, first) == c - first
+        store(is_run, first, is_unbroken)
 
 
 @routine
@@ -42,12 +46,15 @@ def measure_stored(
     _argument: int,
 ) -> None:
     """Gather entries from queries that are rows of a Gram matrix."""
-    columns, gram = box[0].ids, query_box[0]
+    columns, is_run, gram = box[0].ids, box[0].norms[0], query_box[0]
     for q in range(len(ids)):
         first = _place(gram, item(ids, q)) * gram.width
         for c in range(start, stop, lanes(out)):
-            places = load_like(columns, c, splat(out, 0.0))
-            store(out, (q, c - start), gather(gram.values, places, 1, first))
+            if item(is_run, c):
+                entries = load(gram.values, first + item(columns, c))
+            else:
+                entries = gather(gram.values, load_like(columns, c, splat(out, 0.0)), 1, first)
+            store(out, (q, c - start), entries)
 
 
 @routine

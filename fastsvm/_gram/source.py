@@ -60,7 +60,7 @@ class Source:
     #: Whether a row alone costs about as little as a row in a batch.
     serves_single_rows = True
     #: The queries and columns of a block that stays in the CPU's caches.
-    tile_shape = 4, 1024
+    tile_shape: tuple[int, int] = 4, 1024
     #: Packed features for each column.
     panel_width = 0
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
-from fastsvm._compile.simd import fma, item, lane_sum, lanes, load, splat, store
+from fastsvm._compile.simd import fma, item, lane_sum, lanes, load, prefetch, splat, store
 from fastsvm._data.matrix import Csr, Matrix, as_csr, as_dense, read_only, stored_values
 
 #: Weights are dense vectors, so their number is limited.
@@ -62,6 +62,16 @@ def add(table: Table, row: int, factor: float, w: np.ndarray) -> None:
         store(w, k, fma(load(values, start + k), factor, load(w, k)))
     for k in range(whole, stop - start):
         store(w, k, item(w, k) + factor * item(values, start + k))
+
+
+@inline
+def prefetch_row(table: Table, row: int) -> None:
+    """Ask for the start of a row that a random order will soon reach."""
+    start, stop = item(table.indptr, row), item(table.indptr, row + 1)
+    for k in range(start, stop if stop < start + 32 else start + 32, 8):
+        prefetch(table.values, k)
+        if len(table.indices):
+            prefetch(table.indices, k)
 
 
 @jit

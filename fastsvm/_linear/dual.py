@@ -8,8 +8,8 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import jit
-from fastsvm._compile.simd import item, store
-from fastsvm._linear.design import Design, Table, add, dot
+from fastsvm._compile.simd import item, prefetch, store
+from fastsvm._linear.design import Design, Table, add, dot, prefetch_row
 from fastsvm._linear.loss import Loss, Progress, best_coefficient, inner, total_loss
 from fastsvm._linear.shuffle import shuffle, swap
 
@@ -34,6 +34,11 @@ def _sweep(
     count, k, worst, gap = len(active), 0, 0.0, 0.0
     while k < count:
         row = item(active, k)
+        if k + 8 < count:
+            prefetch_row(table, item(active, k + 3))
+            prefetch(table.indptr, item(active, k + 8))
+            for array in coef, squared_norms, loss.target, loss.softness, loss.lower, loss.upper:
+                prefetch(array, item(active, k + 8))
         old, softness, norm = item(coef, row), item(loss.softness, row), item(squared_norms, row)
         residual = item(loss.target, row) - dot(table, row, w)
         slope = residual - softness * old

@@ -2,8 +2,9 @@
 
 With T the total price of the rows that the objective is over, and t that of all the steps so far, a
 row of price c moves w by rate x c (y x - w / T), where y x counts only inside the margin. The rate is
-1 / (t / T + damping sqrt(t)): the first term suits the objective's curvature and the second tames the
-early steps. Iterates are averaged with weights c t. Within one sweep w is held as scale x v, and the
+1 / (t / T + damping sqrt(p)), where p is the part of t that was inside the margin: the first term
+suits the objective's curvature and the second tames the early steps.
+ Iterates are averaged with weights c t. Within one sweep w is held as scale x v, and the
 weighted sum of iterates as total x v - u, so that a step touches only its row's non-zeros.
 """
 
@@ -21,8 +22,8 @@ from fastsvm._linear.primal import bound
 from fastsvm._linear.shuffle import shuffle
 
 # The items of `Walk.totals`.
-_STEPPED, _AVERAGED, _SEEN, _SQUARES, _ROWS = range(5)
-_DAMPING = 0.1
+_STEPPED, _PUSHED, _AVERAGED, _SEEN, _SQUARES, _ROWS = range(6)
+_DAMPING = 0.15
 
 
 class Walk(NamedTuple):
@@ -35,7 +36,7 @@ class Walk(NamedTuple):
     @classmethod
     def start(cls, size: int) -> Walk:
         """Stand at zero."""
-        return cls(np.zeros(size), np.zeros(size), np.zeros(5))
+        return cls(np.zeros(size), np.zeros(size), np.zeros(6))
 
     def meet(self, design: Design, loss: Loss) -> None:
         """Add rows to those that the objective is over."""
@@ -63,12 +64,13 @@ def _sweep(
     for row in rows:
         y, price = item(loss.target, row), item(loss.upper, row) - item(loss.lower, row)
         stepped += price
-        rate = price / (stepped / seen + damping * (stepped + 100 * unit) ** 0.5)
+        rate = price / (stepped / seen + damping * (totals[_PUSHED] + 100 * unit) ** 0.5)
         is_inside = y * (scale * dot(table, row, v) + intercept) < 1
         scale /= 1 + rate / seen
         if is_inside:
             add(table, row, y * rate / scale, v)
             add(table, row, y * rate / scale * total, u)
+            totals[_PUSHED] += price
             intercept += y * rate * spread / 4
             store(pushes, row, item(pushes, row) + stepped)
         weight = price * stepped

@@ -17,7 +17,7 @@ from fastsvm._gram.formula import measures
 from fastsvm._gram.layout import CUSTOM, DOT
 from fastsvm._gram.python_kernel import PythonSource
 from fastsvm._gram.source import FLOAT64, Source, StoredSource, bind, bind_in_float32
-from fastsvm._model.pairs import dual_line, join_classes, undecided
+from fastsvm._model.pairs import dual_line, join_classes, pair_numbers, undecided
 from fastsvm._model.streaming import Finish, stream
 from fastsvm.kernels import Kernel, Linear
 
@@ -55,12 +55,19 @@ class KernelModel:
         }
         return cls(**fields)
 
-    def _pairs_of(self, own: int) -> np.ndarray:
-        """Return the pairs that a class is in, in the order of the dual's lines."""
-        count = len(self.n_support)
-        other = np.delete(np.arange(count), own)
-        first, second = np.minimum(own, other), np.maximum(own, other)
-        return first * (2 * count - first - 3) // 2 + second - 1
+    def aligned_with(self, rows: Any) -> tuple[KernelModel, Rows]:
+        """Give the model and the rows one width, by adding columns of zeros to the narrower."""
+        count, width = rows.shape
+        if width == self.n_features:
+            return self, rows
+        if isinstance(self.kernel, str) and width <= self.support.max(initial=0):
+            raise ValueError(f"A precomputed kernel needs {self.n_features} columns, not {width}.")
+        if isinstance(self.kernel, str):
+            return dataclasses.replace(self, n_features=width), rows
+        if width < self.n_features:
+            return self, Rows(as_csr(rows.run(0, count)).with_width(self.n_features))
+        vectors = as_csr(self.vectors).with_width(width)
+        return dataclasses.replace(self, vectors=vectors, n_features=width), rows
 
     def _coefficients_by_class(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield runs of support vectors, with the pair that each line of their dual belongs to."""
@@ -69,7 +76,11 @@ class KernelModel:
             return
         bounds = np.cumsum([0, *self.n_support])
         for own in range(len(self.n_support)):
-            yield slice(bounds[own], bounds[own + 1]), self._pairs_of(own)
+            others = np.delete(np.arange(len(self.n_support)), own)
+            yield (
+                slice(bounds[own], bounds[own + 1]),
+                pair_numbers(own, others, len(self.n_support)),
+            )
 
     @cached_property
     def hyperplanes(self) -> np.ndarray:

@@ -11,16 +11,16 @@ import numpy as np
 
 from fastsvm._compile.jit import jit
 
-_MOST_CLASSES = 2000
+MOST_CLASSES = 2000
 _MOST_COEFFICIENTS = 2**30
 
 
 def require_room_for_pairs(classes: int, rows: int) -> None:
     """Refuse a problem whose pairs could not be held, before any memory is taken for them."""
-    if classes > _MOST_CLASSES or (classes - 1) * rows > _MOST_COEFFICIENTS:
+    if classes > MOST_CLASSES or (classes - 1) * rows > _MOST_COEFFICIENTS:
         raise ValueError(
             f"Too many classes: {classes} in {rows} rows make {classes * (classes - 1) // 2} pairs. "
-            f"One against one takes at most {_MOST_CLASSES} classes, and {_MOST_COEFFICIENTS} for "
+            f"One against one takes at most {MOST_CLASSES} classes, and {_MOST_COEFFICIENTS} for "
             "(classes - 1) x rows. Use a regressor if y is a quantity, or else LinearSVC."
         )
 
@@ -28,6 +28,12 @@ def require_room_for_pairs(classes: int, rows: int) -> None:
 def class_pairs(count: int) -> list[tuple[int, int]]:
     """Return each pair's positive and negative class."""
     return [(1, 0)] if count == 2 else [(a, b) for a in range(count) for b in range(a + 1, count)]
+
+
+def pair_numbers(a: np.ndarray | int, b: np.ndarray, count: int) -> np.ndarray:
+    """Return the places of the pairs of classes a and b."""
+    first, second = np.minimum(a, b), np.maximum(a, b)
+    return first * (2 * count - first - 3) // 2 + second - 1
 
 
 def dual_line(own: int, other: int) -> int:
@@ -61,6 +67,8 @@ def _tally(values: np.ndarray, votes: np.ndarray, confidence: np.ndarray) -> Non
 
 def class_scores(values: np.ndarray, count: int, with_confidence: bool = True) -> np.ndarray:
     """Return each class's votes, plus less than a third for its summed values, to break ties."""
+    if values.shape[1] != count * (count - 1) // 2:
+        raise ValueError(f"The model has {values.shape[1]} hyperplanes, but {count} classes.")
     votes, confidence = np.zeros((2, len(values), count))
     _tally(values, votes, confidence)
     return votes + confidence / (3 * (np.abs(confidence) + 1)) if with_confidence else votes

@@ -51,14 +51,28 @@ class Request(NamedTuple):
     calibration: Calibration | None = None
 
 
+class Report(NamedTuple):
+    """How one problem was solved: a `Solution` without its variables."""
+
+    iterations: int
+    gap: float
+    outcome: Outcome
+    objective: float
+    levels: tuple[float, ...]
+    margin: float
+
+
 class Trained(NamedTuple):
     """A model, and how each of its pairs was solved."""
 
     model: KernelModel
-    iterations: list[int]
-    gaps: list[float]
-    outcomes: list[Outcome]
+    reports: list[Report]
     work: Work
+
+    @property
+    def gap(self) -> float:
+        """The largest KKT gap."""
+        return float(max(report.gap for report in self.reports))
 
 
 class _Side(NamedTuple):
@@ -142,7 +156,11 @@ class _Trainee:
             self._dual[line][rows], start = coef[start : start + len(rows)], start + len(rows)
         if self.request.calibration is not None:
             self._calibrate(part, solutions, self.request.calibration)
-        self._reports[part] = solutions[0].gap, solutions[0].outcome, [s.work for s in solutions]
+        main, margin = solutions[0], self.request.formulation.margin(solutions[0])
+        report = Report(
+            main.work.iterations, main.gap, main.outcome, main.objective, main.levels, margin
+        )
+        self._reports[part] = report, [solution.work for solution in solutions]
 
     def _calibrate(self, part: int, solutions: list[Solution], calibration: Calibration) -> None:
         """Fit the sigmoid to each row's value in the fold that held it out, if any did."""
@@ -151,10 +169,11 @@ class _Trainee:
         y = np.concatenate([self._parts.targets(members, sign) for members, sign, _ in sides])
         values = np.array([self.request.formulation.fitted_values(s) for s in solutions])
         held_out = values[calibration.folds[rows] + 1, np.arange(len(rows))]
-        self._sigmoids[part] = fit_sigmoid(held_out, y, calibration.weights[rows])
+        used = calibration.weights[rows] > 0
+        self._sigmoids[part] = fit_sigmoid(held_out[used], y[used], calibration.weights[rows[used]])
 
     def finish(self, kernel: Any, X: Any, origin: Csr | None) -> Trained:
-        in_use = self._dual.any(axis=0)
+        in_use = np.asarray(self._dual.any(axis=0))
         by_class = [members[in_use[members]] for members in self._parts.members]
         support = np.concatenate(by_class)
         model = KernelModel(
@@ -168,12 +187,10 @@ class _Trainee:
             origin,
             None if self.request.calibration is None else self._sigmoids,
         )
-        gaps, outcomes, spent = zip(*self._reports)
+        reports, spent = zip(*self._reports)
         works = [work for series in spent for work in series]
         total = Work(*(sum(getattr(w, f.name) for w in works) for f in dataclasses.fields(Work)))
-        return Trained(
-            model, [series[0].iterations for series in spent], list(gaps), list(outcomes), total
-        )
+        return Trained(model, list(reports), total)
 
 
 def _bind(kernel: Any, X: Any, tol: float, largest_box: float, largest_weight: float) -> Source:
@@ -203,12 +220,14 @@ def train(
     boxes = [request.formulation.C * float(request.weights.max()) for request in requests]
     finite = max((box for box in boxes if box < np.inf), default=1.0)
     source = _bind(kernel, shifted(data.X, origin), settings.tol, max(boxes), finite)
-    parts = _Parts(data, np.any([request.weights > 0 for request in requests], axis=0))
+    parts = _Parts(data, np.max([request.weights for request in requests], axis=0))
     trainees = [_Trainee(request, data, parts) for request in requests]
     firsts = np.cumsum([0] + [trainee.length for trainee in trainees]).tolist()
     counts = parts.totals([len(members) for members in parts.members])
     reuse = sum(count * count for count in counts) / len(data.y) ** 2 * min(len(requests), 2)
-    source, settings = stored_if_worthwhile(source, data.y, reuse, settings)
+    source, settings = stored_if_worthwhile(
+        source, data.y * (data.class_count > 2), reuse, settings
+    )
     entries = parts.totals([source.index_entries(members) for members in parts.members])
     twins = requests[0].formulation.variables_per_row
     series = [

@@ -6,6 +6,7 @@ look, goes on to `Solver` from where it stands.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,7 +34,7 @@ from fastsvm._solver.smo import Search, Tile, has_room, optimise, settle
 from fastsvm._solver.solver import Solver, iteration_limit
 
 _RESULTS = [(name, "i8") for name in ("finished", "iterations", "rows")]
-_RESULTS += [(name, "f8") for name in ("gap", "mass", "level_0", "level_1")]
+_RESULTS += [(name, "f8") for name in ("objective", "gap", "mass", "level_0", "level_1")]
 _JOB = np.dtype(
     [(name, "i8") for name in ("start", "stop", "back", "groups", "budget", "by_margin")]
     + [(name, "f8") for name in ("scale", "sum_0", "sum_1", "unit")]
@@ -73,12 +74,12 @@ def _load(
 @inline
 def _survey_job(job: Any, variables: np.ndarray) -> None:
     """Record where the job stands."""
-    job.gap = job.mass = 0.0
+    job.objective = job.gap = job.mass = 0.0
     for group in range(job.groups):
         state = survey(variables, group)
         gap = state.highest - state.lowest
         job.gap, job.mass = gap if gap > job.gap else job.gap, job.mass + state.mass
-        job.mass += 0 * state.objective  # NaN if any gradient is, which `Solver` will report
+        job.objective += state.objective
         job.level_0, job.level_1 = job.level_0 if group else state.level, state.level
     if job.by_margin:
         job.unit = (job.level_1 - job.level_0) / 2
@@ -156,14 +157,35 @@ def solve_batch(
     noise = 1e-15 * float(np.abs(everything["target"]).max())
     solver, solutions = Solver(source, settings, monitor), list[Solution]()
     for problem, job in zip(problems, jobs.tolist()):
-        start, stop, _, groups, *_, unit, _, iterations, rows, gap, mass, level_0, level_1 = job
+        (
+            start,
+            stop,
+            _,
+            groups,
+            *_,
+            unit,
+            _,
+            iterations,
+            rows,
+            objective,
+            gap,
+            mass,
+            level_0,
+            level_1,
+        ) = job
         work = Work(iterations, rows * (stop - start), max(0, 2 * iterations - rows), rows)
         variables, doubt = everything[start:stop], drift * source.rounding * mass
         if problem.back and not jobs[len(solutions) - problem.back]["finished"]:
             solution = solver.solve_after(problem, solutions)
-        elif unit > 0 and gap + 2 * doubt + noise <= PROMISE * settings.tol * unit:
+        elif (
+            math.isfinite(objective)
+            and unit > 0
+            and gap + 2 * doubt + noise <= PROMISE * settings.tol * unit
+        ):
             levels = (level_0, level_1)[:groups]
-            solution = Solution(variables, levels, gap / unit, doubt, Outcome.CONVERGED, work)
+            solution = Solution(
+                variables, levels, objective, gap / unit, doubt, Outcome.CONVERGED, work
+            )
         else:
             solution = solver.solve(problem._replace(variables=variables), work)
         solutions.append(solution)

@@ -77,11 +77,15 @@ class Block:
         return int(self.tile.slots[-1]) - self._copied
 
     def load(
-        self, rows: np.ndarray, cached: Cached | None = None, ahead: int = 0, threads: int = 1
+        self,
+        rows: np.ndarray,
+        cached: Cached | None = None,
+        ahead: slice | np.ndarray = slice(0),
+        threads: int = 1,
     ) -> None:
         """Start on variables with these samples.
 
-        The rows of the first `ahead` are computed now, as a batch; the rest may wait for their use.
+        The rows of those at `ahead` are computed now, as a batch; the rest may wait for their use.
         """
         ids, slots = self.tile.ids[: len(rows)], self.tile.slots
         ids[:], slots[:-1], slots[-1], self._copied = rows, -1, 0, 0
@@ -89,8 +93,8 @@ class Block:
             self._copy(*cached)
         if self._copied < len(rows):
             self._pack(ids)
-            ahead = ahead if self.source.serves_single_rows else len(rows)
-            self._compute(np.flatnonzero(slots[:ahead] < 0), len(rows), threads)
+            wanted = np.arange(len(rows))[ahead if self.source.serves_single_rows else slice(None)]
+            self._compute(wanted[slots[wanted] < 0], len(rows), threads)
 
     def _copy(self, cache: RowCache, keys: np.ndarray) -> None:
         held = cache.slot_of[keys]

@@ -163,18 +163,19 @@ class CachedLevel(Level):
         width = whole_strips(-(-length // max(pieces, int(nanoseconds / _TASK_NANOSECONDS))))
 
         def add_piece(start: int) -> None:
-            columns = start, min(start + width, length)
-            scratch = source.new_tile(), *source.tile_shape, self._products
-            update.add_requests(evaluator, missing, requests, self._cache.rows, *columns, *scratch)
+            stop, tile = min(start + width, length), source.new_tile()
+            rows = evaluator, missing, requests, self._cache.rows
+            update.add_requests(*rows, start, stop, tile, *source.tile_shape, self._products)
 
         run_tasks(add_piece, range(0, length, width), threads)
 
     def improve(self, stepper: Stepper, violators: Violators, goal: float) -> None:
         # Keeping the youngest free variables stops successive blocks from undoing each other.
         fresh = violators.worst(self._size - len(self._young), beside=self._young)
-        places = np.concatenate([self._young, fresh])
+        by_age = np.concatenate([self._young, fresh])
+        places = np.sort(by_age)  # so that memory is read in order
         chosen, before = self.variables.take(places), self.variables["coef"][places]
-        ahead = len(places) if self._busy else len(self._young)
+        ahead = slice(None) if self._busy else np.searchsorted(places, self._young)
         self._block.load(chosen["row"], self._cached(places), ahead, self._threads)
         # Aiming below the goal avoids a string of rounds that each only just miss it.
         stepper.optimise(
@@ -182,15 +183,17 @@ class CachedLevel(Level):
         )
         self.work.kernel_evaluations += self._block.rows_computed * len(places)
         self.variables["coef"][places] = chosen["coef"]
-        self._learn_from(places, chosen, before)
+        self._learn_from(by_age, np.searchsorted(places, by_age), chosen, before)
         self.settle(places)
 
-    def _learn_from(self, places: np.ndarray, block: np.ndarray, before: np.ndarray) -> None:
+    def _learn_from(
+        self, by_age: np.ndarray, order: np.ndarray, block: np.ndarray, before: np.ndarray
+    ) -> None:
         """Shape the next block by what this one's coefficients did."""
         coef, lower, upper = block["coef"], block["lower"], block["upper"]
         moved = coef != before
-        self._young = places[(lower < coef) & (coef < upper)][-self._size // 2 :]
-        self._busy = moved.sum() > 0.6 * len(places)
+        self._young = by_age[((lower < coef) & (coef < upper))[order]][-self._size // 2 :]
+        self._busy = moved.sum() > 0.6 * len(block)
         newcomers = (moved & ((before == lower) | (before == upper))).sum()
         # Once the same variables keep moving, their rows are cached and a larger tile is cheap.
         if self._size < self._largest_size and self._busy and newcomers < moved.sum() / 8:

@@ -54,6 +54,8 @@ class Settings(NamedTuple):
     max_iter: int = -1
     cache_bytes: int = 200 * 2**20
     threads: int = 1
+    #: The largest Gram matrix to store whole, in bytes, if less than the cache.
+    most_stored: int = 2**62
 
 
 class Outcome(enum.IntEnum):
@@ -81,6 +83,7 @@ class Solution(NamedTuple):
 
     variables: np.ndarray
     levels: tuple[float, ...]
+    objective: float
     gap: float  # in the problem's unit
     doubt: float  # how wrong rounding may have left a gradient
     outcome: Outcome

@@ -38,7 +38,7 @@ def stored_if_worthwhile(
     """
     needed = len(source.X) ** 2 * source.dtype.itemsize
     repays = reuse > 1.4 and source.cost > _STORE_FROM_COST and source.is_compiled
-    if not repays or needed > settings.cache_bytes:
+    if not repays or needed > min(settings.cache_bytes, settings.most_stored):
         return source, settings
     ids = np.argsort(groups, kind="stable")
     stored = StoredCopy(source, ids, whole_gram(source, ids, settings.threads))

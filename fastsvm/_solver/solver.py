@@ -86,7 +86,13 @@ class Solver:
         gap = max(top.gap, 0.0) + (2 * top.doubt if outcome == Outcome.ROUNDING else 0.0)
         gap = gap / unit if unit > 0 else math.inf
         return Solution(
-            top.variables, tuple(s.level for s in top.surveys), gap, self._doubt, outcome, work
+            top.variables,
+            tuple(s.level for s in top.surveys),
+            top.objective,
+            gap,
+            self._doubt,
+            outcome,
+            work,
         )
 
     def _start(self, problem: Problem, work: Work, crawls: bool) -> Level:

@@ -34,6 +34,8 @@ def assert_same_attributes(ours, theirs, unique):
         assert scipy.sparse.issparse(mine) == scipy.sparse.issparse(wanted), name
         mine, wanted = dense(mine), dense(wanted)
         assert (mine.dtype, mine.ndim) == (wanted.dtype, wanted.ndim), name
+        if name == "n_support_" and len(wanted) == 1:  # wrong on sparse data in older versions
+            wanted = np.array([len(theirs.support_)], wanted.dtype)
         if name == "n_iter_":
             assert mine.shape == wanted.shape
         elif unique or name in [*EQUAL, "intercept_", "coef_", "offset_"]:

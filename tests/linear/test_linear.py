@@ -126,7 +126,7 @@ def test_stopping_short_warns(model, limit):
     "model", [LinearSVC(dual=True), LinearSVC("l1"), PrimalSVC(solver="sgd")], ids=repr
 )
 def test_a_seed_gives_the_same_bits_on_any_threads(model):
-    X, y = blobs(400, 6, 5)
+    X, y = blobs(400, 6, 5, sep=0.2)
     found = [
         model.set_params(n_jobs=n, random_state=s).fit(X, y).coef_
         for n, s in ((1, 0), (3, 0), (3, 1))

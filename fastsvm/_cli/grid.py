@@ -1,0 +1,131 @@
+"""`fastsvm grid`, in place of LIBSVM's `grid.py`."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import re
+from typing import IO, Any
+
+import numpy as np
+
+from fastsvm._cli.flags import Flag, UsageError, parse
+from fastsvm._cli.problem import TRAINING_FLAGS, cross_validate, load_problem
+from fastsvm._heat_map import draw_heat_map
+
+_USAGE = """grid [options] [training options] data_file
+
+Cross-validate a grid of C and gamma, as LIBSVM's grid.py does, and print the best."""
+_MOST_STEPS = 1000
+
+#: The exponents of C and gamma; None for one that is not searched.
+Point = tuple[Any, Any]
+
+
+def _exponents(text: str) -> list[Any]:
+    if text == "null":
+        return [None]
+    begin, end, step = map(float, text.split(","))
+    if not (step and 0 <= (end - begin) / step < _MOST_STEPS and max(abs(begin), abs(end)) < 1000):
+        raise ValueError(text)
+    return [begin + k * step for k in range(math.floor((end - begin) / step + 1e-9) + 1)]
+
+
+_FLAGS = {
+    "-log2c": Flag("begin,end,step", _exponents, range(-5, 16, 2), "or null; default -5,15,2"),
+    "-log2g": Flag("begin,end,step", _exponents, range(3, -16, -2), "or null; default 3,-15,-2"),
+    "-out": Flag("path", str, None, "of the results, or null; default data_file.out"),
+    "-png": Flag("path", str, None, "draw a heat map; needs matplotlib"),
+    "-resume": Flag(
+        "[path]", str, None, "skip the points in earlier results; default data_file.out"
+    ),
+    "-svmtrain": Flag("path", str, None, "ignored"),
+    "-gnuplot": Flag("path", str, None, "ignored"),
+    **TRAINING_FLAGS,
+    "-v": Flag("n", int, 5, "the number of folds; default 5"),
+}
+
+
+def _earlier_results(path: str) -> dict[Point, float]:
+    results = {}
+    with open(path, errors="replace") as file:
+        for line in file:
+            found = {
+                key: float(value)
+                for key, value in re.findall(r"(log2c|log2g|rate)=(-?[\d.]+(?:e-?\d+)?)", line)
+            }
+            if "rate" in found:
+                results[found.get("log2c"), found.get("log2g")] = found["rate"]
+    return results
+
+
+class _Scoreboard:
+    """Prints results in grid.py's words, and keeps the best."""
+
+    def __init__(self) -> None:
+        self.rates: dict[Point, float] = {}
+
+    def best(self) -> dict[str, float]:
+        """Ties go to the smaller C, and then to the smaller gamma."""
+        point = min(self.rates, key=lambda p: (-self.rates[p], p[0] or 0, p[1] or 0))
+        values = {
+            name: 2.0**exponent for name, exponent in zip("cg", point) if exponent is not None
+        }
+        return values | {"rate": self.rates[point]}
+
+    def record(self, point: Point, rate: float, worker: str, out: IO[str] | None) -> None:
+        self.rates[point] = rate
+        given = {name: e for name, e in zip(("log2c", "log2g"), point) if e is not None} | {
+            "rate": rate
+        }
+        best = ", ".join(f"{name}={value}" for name, value in self.best().items())
+        print(f"[{worker}]", *given.values(), f"(best {best})", flush=True)
+        if out is not None:  # written line by line, so that an interrupted search can be resumed
+            print(*(f"{name}={value}" for name, value in given.items()), file=out, flush=True)
+
+
+def _draw(path: str, rates: dict[Point, float]) -> None:
+    axes = {name: [p[k] for p in rates] for k, name in enumerate(("log2(C)", "log2(gamma)"))}
+    searched = {name: values for name, values in axes.items() if values[0] is not None}
+    draw_heat_map(None, searched, np.array(list(rates.values())), "accuracy, %").figure.savefig(
+        path
+    )
+
+
+def run(arguments: list[str]) -> None:
+    """Search, printing each result and then the best."""
+    flags, (path,) = parse(arguments, _USAGE, _FLAGS, (1, 1))
+    points = [(c, g) for g in flags["-log2g"] for c in flags["-log2c"]]
+    if points == [(None, None)] or flags["-s"] > 2:
+        raise UsageError("grid searches C, gamma or both for accuracy, so not with -s 3 or -s 4.")
+    usual, problem = os.path.basename(path) + ".out", load_problem(flags, path)
+    board, out_path = _Scoreboard(), flags["-out"] or usual
+    earlier = (
+        _earlier_results(usual if flags["-resume"] is True else flags["-resume"])
+        if flags["-resume"]
+        else {}
+    )
+    for point, rate in earlier.items():
+        board.record(point, rate, "resumed", None)
+    points = [point for point in points if point not in earlier]
+    known = vars(problem.estimator)
+    changes = [
+        {n: 2.0**e for n, e in zip(("C", "gamma"), p) if e is not None and n in known}
+        for p in points
+    ]
+    with (
+        contextlib.nullcontext()
+        if out_path == "null"
+        else open(out_path, "a" if flags["-resume"] else "w") as out
+    ):
+
+        def report(k: int, predicted: np.ndarray) -> None:
+            board.record(
+                points[k], float(f"{100 * np.mean(predicted == problem.y):g}"), "local", out
+            )
+
+        cross_validate(problem, changes, flags["-v"], report)
+    print(*board.best().values())
+    if flags["-png"]:
+        _draw(flags["-png"], board.rates)

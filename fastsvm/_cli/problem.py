@@ -1,0 +1,180 @@
+"""What `train` and `grid` share: LIBSVM's training flags, its data, and its cross-validation."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastsvm._cli.flags import Flag, UsageError, number, switch, up_to
+from fastsvm._data.matrix import Csr, Matrix
+from fastsvm._errors import warn
+from fastsvm._files.conversion import ESTIMATORS
+from fastsvm._files.data import read_data
+from fastsvm._files.libsvm import SVM_TYPES
+from fastsvm._model.probability import stratified_folds
+from fastsvm._parameters import clone
+from fastsvm._search import tasks
+from fastsvm._search.evaluation import Study, Trial
+from fastsvm._search.folds import splits_of
+
+_KERNELS = "linear", "poly", "rbf", "sigmoid", "precomputed"
+TRAINING_FLAGS = {
+    "-s": Flag(
+        "type", up_to(4), 0, "0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR"
+    ),
+    "-t": Flag(
+        "kernel", up_to(4), 2, "0 linear, 1 polynomial, 2 RBF (default), 3 sigmoid, 4 precomputed"
+    ),
+    "-d": Flag("degree", int, 3, "of the polynomial; default 3"),
+    "-g": Flag("gamma", number, 0.0, "of the kernel; default 1 / the largest index"),
+    "-r": Flag("coef0", number, 0.0, "of the polynomial and the sigmoid; default 0"),
+    "-c": Flag("cost", number, 1.0, "C of C-SVC, epsilon-SVR and nu-SVR; default 1"),
+    "-n": Flag("nu", number, 0.5, "of nu-SVC, one-class and nu-SVR; default 0.5"),
+    "-p": Flag("epsilon", number, 0.1, "half the width of epsilon-SVR's tube; default 0.1"),
+    "-m": Flag("megabytes", number, 100.0, "of kernel cache; default 100"),
+    "-e": Flag("tolerance", number, 1e-3, "of the KKT gap; default 0.001"),
+    "-h": Flag("0|1", up_to(1), 1, "whether to shrink; default 1"),
+    "-b": Flag("0|1", up_to(1), 0, "whether to fit probabilities; default 0"),
+    "-wi": Flag("weight", number, {}, "multiplies C for the class i, in C-SVC; default 1"),
+    "-v": Flag("n", int, None, "cross-validate with n folds"),
+    "-q": switch("quiet"),
+}
+
+
+class Problem(NamedTuple):
+    """A training file as LIBSVM sees it. A classifier's `y` numbers the `labels`."""
+
+    svm_type: str
+    estimator: Any
+    X: Matrix
+    y: np.ndarray
+    labels: np.ndarray
+    #: With a precomputed kernel, the column of a data file that belongs to each training row.
+    serials: np.ndarray | None
+
+
+def read_labelled(path: str) -> tuple[Csr, np.ndarray, Any]:
+    """Read a data file that must have labels."""
+    X, y, blame = read_data(path)
+    if np.isnan(y[0]):
+        raise blame(0, "the rows have no labels.")
+    return X.with_width(max(X.shape[1], 2)), y, blame
+
+
+def _number_classes(y: np.ndarray, blame: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Order the labels as they first appear, except that +1 comes before -1."""
+    if len(bad := np.flatnonzero((y % 1 != 0) | (np.abs(y) >= 2**31))):
+        raise blame(
+            bad[0], f"the label {y[bad[0]]:g} is not a 32-bit integer. For regression use -s 3."
+        )
+    labels, first, codes = np.unique(y, return_index=True, return_inverse=True)
+    order = np.array([1, 0]) if labels.tolist() == [-1, 1] else np.argsort(first)
+    return labels[order].astype(np.int64), np.argsort(order)[codes]
+
+
+def _stored_gram(X: Csr, blame: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each row of a precomputed kernel starts with 0:n, and has its own value in column n."""
+    if X.shape[1] > 2 * len(X.data) // len(X) + 1000:
+        raise blame(0, "a precomputed kernel must list every value, as 0:row 1:value 2:value ...")
+    table = X.toarray()
+    serials = table[:, 0]
+    if len(bad := np.flatnonzero((serials < 1) | (serials >= X.shape[1]) | (serials % 1 != 0))):
+        raise blame(bad[0], f"the first feature must be 0:row_number, from 1 to {X.shape[1] - 1}.")
+    return table.take(serials.astype(np.int64), axis=1), serials.astype(np.int32)
+
+
+def _class_weight(weights: dict[int, float], labels: np.ndarray) -> dict[int, float]:
+    for label in set(weights) - set(labels.tolist()):
+        warn(f"class label {label} specified in weight is not found")
+    return {code: weights.get(label, 1.0) for code, label in enumerate(labels.tolist())}
+
+
+def load_problem(flags: dict[str, Any], path: str) -> Problem:
+    """Check the flags, and read the training file."""
+    svm_type = SVM_TYPES[flags["-s"]]
+    estimator = ESTIMATORS[svm_type]()
+    names = {"degree": "-d", "gamma": "-g", "coef0": "-r", "C": "-c", "nu": "-n", "epsilon": "-p"}
+    parameters = {
+        name: flags[flag] for name, flag in (names | {"cache_size": "-m", "tol": "-e"}).items()
+    }
+    parameters |= {"kernel": _KERNELS[flags["-t"]], "shrinking": bool(flags["-h"])}
+    parameters |= {"probability": bool(flags["-b"]), "random_state": 0}
+    parameters["verbose"] = sys.stderr.isatty() and not flags["-q"]
+    estimator.set_params(
+        **{k: v for k, v in parameters.items() if k in vars(estimator)}
+    )._check_parameters()
+    if flags["-v"] is not None and flags["-v"] < 2:
+        raise UsageError("n-fold cross validation: n must >= 2")
+    X, y, blame = read_labelled(path)
+    estimator.gamma = estimator.gamma or 1 / (X.shape[1] - 1)
+    labels, y = (
+        _number_classes(y, blame) if svm_type in SVM_TYPES[:2] else (np.empty(0, np.int64), y)
+    )
+    if flags["-wi"] and svm_type == "c_svc":
+        estimator.class_weight = _class_weight(flags["-wi"], labels)
+    elif flags["-wi"]:
+        warn("-wi has no effect, as in LIBSVM, unless the type is C-SVC.")
+    rows, serials = _stored_gram(X, blame) if estimator.kernel == "precomputed" else (X, None)
+    return Problem(svm_type, estimator, rows, y, labels, serials)
+
+
+def _predict(model: Any, X: Any, *_: Any) -> np.ndarray:
+    if getattr(model, "probability", False):
+        return model.classes_[model.predict_proba(X).argmax(axis=1)]
+    return model.predict(X)
+
+
+def _held_out_predictions(study: Study, trials: list[Trial]) -> np.ndarray:
+    assert study.y is not None
+    predicted = np.empty(len(study.y))
+    for trial in trials:
+        train, test = study.splits[trial.split]
+        is_one_class = study.y.dtype.kind == "i" and np.ptp(study.y[train]) == 0
+        if trial.error and not is_one_class:
+            raise ValueError(trial.error)
+        predicted[test] = study.y[train[0]] if is_one_class else trial.verdict
+    for message, kind in [warning for trial in trials for warning in trial.warnings][:1]:
+        warn(message, kind)
+    return predicted
+
+
+def cross_validate(
+    problem: Problem,
+    changes: Sequence[dict[str, Any]],
+    folds: int,
+    report: Callable[[int, np.ndarray], None],
+) -> None:
+    """Report, as each is ready, the number of a change of parameters and its held-out predictions."""
+    count = len(problem.y)
+    if folds > count:
+        warn(f"# folds ({folds}) > # data ({count}). Will use leave-one-out cross validation.")
+    codes, folds = (
+        problem.y if len(problem.labels) else np.zeros(count, np.int64),
+        min(folds, count),
+    )
+    if folds < 2:
+        raise ValueError("Cross validation needs at least two rows.")
+    splits = splits_of(stratified_folds(codes, np.random.RandomState(0), folds), folds)
+    study = Study(problem.X, problem.y, None, splits, _predict)
+    estimators = [clone(problem.estimator).set_params(**change) for change in changes]
+
+    def finish(trials: list[Trial]) -> None:
+        for candidate in dict.fromkeys(trial.candidate for trial in trials):
+            report(
+                candidate,
+                _held_out_predictions(study, [t for t in trials if t.candidate == candidate]),
+            )
+
+    tasks.run(study, tasks.cut_into_tasks(estimators, changes), None, finish)
+
+
+def regression_figures(predicted: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    """Return the mean squared error and the squared correlation."""
+    a, b = predicted - predicted.mean(), y - y.mean()
+    with np.errstate(all="ignore"):
+        return float(np.mean((predicted - y) ** 2)), float(
+            (a * b).sum() ** 2 / (a * a).sum() / (b * b).sum()
+        )

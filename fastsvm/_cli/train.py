@@ -1,0 +1,148 @@
+"""`fastsvm train`, in place of `svm-train`."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from fastsvm._cli.flags import parse
+from fastsvm._cli.problem import (
+    TRAINING_FLAGS,
+    Problem,
+    cross_validate,
+    load_problem,
+    regression_figures,
+)
+from fastsvm._errors import warn
+from fastsvm._files.libsvm import DENSITY_MARKS, LibsvmModel, orientation, write_libsvm
+from fastsvm._files.streams import writing
+from fastsvm._model.kernel_model import KernelModel
+from fastsvm._model.pairs import class_pairs
+from fastsvm._model.probability import FOLDS
+from fastsvm._model.training import Trained
+
+_USAGE = """train [options] training_file [model_file]
+
+Train a model, as LIBSVM's svm-train does. The model file is by default training_file.model."""
+LAPLACE = (
+    "Prob. model for test data: target value = predicted value + z,\n"
+    "z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma="
+)
+
+
+def _print_cross_validation(problem: Problem, predicted: np.ndarray) -> None:
+    if "svr" in problem.svm_type:
+        error, correlation = regression_figures(predicted, problem.y)
+        print(f"Cross Validation Mean squared error = {error:g}")
+        print(f"Cross Validation Squared correlation coefficient = {correlation:g}")
+    else:
+        print(f"Cross Validation Accuracy = {100 * np.mean(predicted == problem.y):g}%")
+
+
+def _parts(problem: Problem, model: KernelModel) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
+    """Yield each problem's coefficients, the class weights of their rows, and its number of rows."""
+    if not len(problem.labels):
+        yield model.dual_coef[0], np.ones(len(model.support)), len(problem.y)
+        return
+    sizes, weights = np.bincount(problem.y), problem.estimator.class_weight_
+    for pair in class_pairs(len(sizes)):
+        vectors, coef = model.pair_coefficients(*pair)
+        yield coef, weights[problem.y[model.support[vectors]]], sizes[list(pair)].sum()
+
+
+def _summary(problem: Problem, trained: Trained) -> Iterator[str]:
+    """Yield the lines that svm-train prints."""
+    kind, model = problem.svm_type, trained.model
+    rhos = -orientation(kind, len(problem.labels)) * model.plain_intercept() + 0.0
+    for (coef, weights, rows), report, rho in zip(_parts(problem, model), trained.reports, rhos):
+        C = 1 / report.margin if kind == "nu_svc" else getattr(problem.estimator, "C", 1.0)
+        yield f"*\noptimization finished, #iter = {report.iterations}"
+        if kind in ("c_svc", "epsilon_svr") and len(set(weights)) <= 1:
+            yield f"nu = {np.abs(coef).sum() / (C * weights.max(initial=0) * rows or 1):f}"
+        elif kind in ("nu_svc", "nu_svr"):
+            yield (
+                f"C = {C:f}"
+                if kind == "nu_svc"
+                else f"epsilon = {(report.levels[0] - report.levels[1]) / 2:f}"
+            )
+        yield f"obj = {-report.objective / report.margin**2:f}, rho = {rho:f}"
+        yield f"nSV = {np.count_nonzero(coef)}, nBSV = {np.sum(np.abs(coef) >= C * weights * (1 - 1e-12))}"
+    if len(problem.labels):
+        yield f"Total nSV = {len(model.support)}"
+
+
+def _laplace_scale(problem: Problem, say: Callable[[str], None]) -> np.ndarray:
+    """The mean size of the cross-validated errors, without those beyond five deviations."""
+    errors: list[np.ndarray] = []
+    cross_validate(
+        problem, [{}], min(FOLDS, len(problem.y)), lambda _, p: errors.append(np.abs(problem.y - p))
+    )
+    scale = errors[0][errors[0] <= 5 * 2**0.5 * errors[0].mean()].mean()
+    say(f"{LAPLACE} {scale:g}")
+    return np.array([scale])
+
+
+def _density_marks(problem: Problem) -> np.ndarray:
+    """Marks midway between the fifths of the negative training values, zero, and the positive."""
+    values, half = np.sort(problem.estimator.decision_function(problem.X)), DENSITY_MARKS // 2
+    negative = int(np.searchsorted(values, 0))
+    if min(negative, len(values) - negative) < half:
+        warn("too few positive or negative decision values for probabilities; the model has none.")
+        return np.empty(0)
+    below = np.arange(half) * negative // half
+    above = negative - 1 + np.arange(1, half + 1) * (len(values) - negative) // half
+    edges = np.concatenate([values[below], [0], values[above]])
+    return (edges[:-1] + edges[1:]) / 2
+
+
+def _one_label_model(problem: Problem) -> KernelModel:
+    warn("training data in only one class.")
+    kernel, none = problem.estimator._resolve_kernel(problem.X), np.empty(0, np.int32)
+    sigmoids = np.empty((0, 2)) if problem.estimator.probability else None
+    return KernelModel(
+        kernel,
+        none,
+        problem.X[none],
+        np.zeros(1, np.int32),
+        np.empty((0, 0)),
+        np.empty(0),
+        2,
+        None,
+        sigmoids,
+    )
+
+
+def _train(problem: Problem, with_probability: bool, say: Callable[[str], None]) -> LibsvmModel:
+    spread = np.empty(0)
+    if len(problem.labels) == 1:
+        return LibsvmModel(problem.svm_type, _one_label_model(problem), problem.labels, spread)
+    if with_probability and "svr" in problem.svm_type:
+        spread = _laplace_scale(problem, say)
+    trained = problem.estimator._fit(problem.X, problem.y, None)
+    say("\n".join(_summary(problem, trained)))
+    if with_probability and problem.svm_type == "one_class":
+        spread = _density_marks(problem)
+    model = trained.model
+    if problem.serials is not None:
+        model = dataclasses.replace(model, support=problem.serials[model.support])
+    labels = (
+        problem.estimator.classes_ if len(problem.labels) else []
+    )  # a weight of 0 drops a class
+    return LibsvmModel(problem.svm_type, model, problem.labels[labels], spread)
+
+
+def run(arguments: list[str]) -> None:
+    """Train or cross-validate."""
+    flags, paths = parse(arguments, _USAGE, TRAINING_FLAGS, (1, 2))
+    problem = load_problem(flags, paths[0])
+    if flags["-v"]:
+        cross_validate(problem, [{}], flags["-v"], lambda _, p: _print_cross_validation(problem, p))
+        return
+    # Opened first, so that a bad path does not cost a whole fit.
+    with writing(paths[1] if paths[1:] else os.path.basename(paths[0]) + ".model") as file:
+        write_libsvm(
+            file, _train(problem, flags["-b"], (lambda line: None) if flags["-q"] else print)
+        )

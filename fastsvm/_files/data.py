@@ -1,0 +1,90 @@
+"""Data files in the format of LIBSVM and SVMlight."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastsvm._data.checks import check_matrix
+from fastsvm._data.matrix import Csr
+from fastsvm._data.targets import check_targets
+from fastsvm._files.rows import Text, exactly, parse_rows, write_rows
+from fastsvm._files.scanner import LARGEST_INDEX
+from fastsvm._files.streams import name_of, plain_text, read_bytes, writing
+from fastsvm._parameters import BOOLEAN, NONE, integer, one_of
+
+_MOST_DENSE_VALUES = 2**30
+
+
+def read_data(path: Any) -> tuple[Csr, np.ndarray, Any]:
+    """Return the rows with each index as its column, the labels, and a way to blame a row."""
+    text = Text(name_of(path), plain_text(read_bytes(path), name_of(path)))
+    labels, X, offsets = parse_rows(text)
+    if not len(X):
+        raise ValueError(f"{text.name}: the file has no data rows.")
+    return X, labels[:, 0], lambda row, cause: text.error(offsets[row], cause)
+
+
+def load_svmlight_file(
+    path: Any, n_features: int | None = None, zero_based: bool | str = "auto", dense: bool = False
+) -> tuple[Any, np.ndarray]:
+    """Read a LIBSVM or SVMlight data file: plain, gzip or bzip2.
+
+    Parameters
+    ----------
+    path : path or open file
+    n_features : int, optional
+        By default, as many as the largest index needs. For a test file, pass the model's.
+    zero_based : bool or "auto", default="auto"
+        Whether indices start at 0. "auto" says so only if the file has an index 0, so pass True
+        for every file of a zero-based set.
+    dense : bool, default=False
+        Return an array, which needs no SciPy.
+
+    Returns
+    -------
+    X : scipy.sparse.csr_matrix or ndarray of shape (n_samples, n_features)
+    y : ndarray of shape (n_samples,)
+        All NaN if the file has no labels.
+    """
+    (integer(1) | NONE).check(load_svmlight_file, "n_features", n_features)
+    (BOOLEAN | one_of("auto")).check(load_svmlight_file, "zero_based", zero_based)
+    X, y, blame = read_data(path)
+    has_zero = X.indices.min(initial=1) == 0
+    if has_zero and not zero_based:
+        raise blame(X.entry_rows()[X.indices.argmin()], "index 0 is used, but zero_based=False.")
+    first = int(not (has_zero if isinstance(zero_based, str) else zero_based))
+    width = max(X.shape[1] - first, 1) if n_features is None else int(n_features)
+    if X.shape[1] - first > width or (dense and len(X) * width > _MOST_DENSE_VALUES):
+        limit = (
+            f"n_features={width}"
+            if X.shape[1] - first > width
+            else f"the {_MOST_DENSE_VALUES} values of dense=True"
+        )
+        row = X.entry_rows()[X.indices.argmax()] if len(X.indices) else 0
+        raise blame(row, f"index {X.shape[1] - 1} is beyond the limit set by {limit}.")
+    np.subtract(X.indices, first, out=X.indices)
+    X = X.with_width(width)
+    return X.toarray() if dense else X.to_scipy(copy=False), y
+
+
+def dump_svmlight_file(X: Any, y: Any, path: Any, zero_based: bool = False) -> None:
+    """Write a LIBSVM data file, with every digit. A failed write leaves the old file.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+    y : array-like of shape (n_samples,)
+        Numbers.
+    path : path or open binary file
+        A name that ends in ".gz" or ".bz2" is compressed.
+    zero_based : bool, default=False
+        Whether indices start at 0 instead of 1.
+    """
+    X = check_matrix(X)
+    labels = check_targets(y, len(X))
+    if X.shape[1] > LARGEST_INDEX:
+        raise ValueError(f"X has {X.shape[1]} features, but the format allows {LARGEST_INDEX}.")
+    with writing(path) as file:
+        write_rows(file, map(exactly, labels.tolist()), X, int(not zero_based))

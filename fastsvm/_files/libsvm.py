@@ -1,0 +1,222 @@
+"""The text of LIBSVM's model files."""
+
+from __future__ import annotations
+
+import math
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from fastsvm import kernels
+from fastsvm._data.matrix import Csr
+from fastsvm._files.rows import Text, exactly, parse_rows, write_rows
+from fastsvm._model.kernel_model import KernelModel
+from fastsvm._model.pairs import MOST_CLASSES
+
+SVM_TYPES = "c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr"
+#: In the order of LIBSVM's -t flag, each with the class that stands for it and its parameters.
+KERNEL_TYPES: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "linear": (kernels.Linear, ()),
+    "polynomial": (kernels.Polynomial, ("degree", "gamma", "coef0")),
+    "rbf": (kernels.RBF, ("gamma",)),
+    "sigmoid": (kernels.Sigmoid, ("gamma", "coef0")),
+    "precomputed": (str, ()),
+}
+_NUMERIC_KEYS = (
+    "degree gamma coef0 nr_class total_sv rho label probA probB prob_density_marks nr_sv"
+)
+DENSITY_MARKS = 10
+
+
+class LibsvmModel(NamedTuple):
+    """What a model file holds. The classes are in the file's order, and a column is an index."""
+
+    svm_type: str
+    model: KernelModel
+    labels: np.ndarray  # empty unless it is a classifier
+    #: For probabilities: a regressor's scale of errors, or a one-class machine's density marks.
+    spread: np.ndarray
+
+
+def orientation(svm_type: str, classes: int) -> float:
+    """A file's values favour a pair's first class; with two classes, ours favour the second."""
+    return -1.0 if svm_type in SVM_TYPES[:2] and classes == 2 else 1.0
+
+
+class _Header:
+    """The lines before "SV"."""
+
+    def __init__(self, text: Text) -> None:
+        self._text, self._lines, self.end = text, dict[str, tuple[int, list[str]]](), 0
+        while True:
+            start, self.end = self.end, text.content.find(b"\n", self.end) + 1
+            if not self.end:
+                raise text.error(start, "the file ends before its 'SV' line: it is cut short.")
+            key, *words = text.content[start : self.end].decode(errors="replace").split() or [""]
+            if key == "SV" and not words:
+                return
+            if key in self._lines or key not in (
+                "",
+                "svm_type",
+                "kernel_type",
+                *_NUMERIC_KEYS.split(),
+            ):
+                raise text.error(
+                    start, f"{key[:40]!r} is repeated, or is not part of a model file."
+                )
+            if key:
+                self._lines[key] = start, words
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._lines
+
+    def _line(self, key: str) -> tuple[int, list[str]]:
+        if key not in self._lines:
+            raise self._text.error(self.end - 1, f"the header has no {key!r} line.")
+        return self._lines[key]
+
+    def choice(self, key: str, options: Any) -> str:
+        at, words = self._line(key)
+        if len(words) != 1 or words[0] not in options:
+            raise self._text.error(at, f"{key} must be one of {', '.join(options)}.")
+        return words[0]
+
+    def numbers(
+        self, key: str, count: int, whole: tuple[int, int] | None = None, least: float = -math.inf
+    ) -> Any:
+        """Return a line's `count` numbers; `whole` asks for integers within a range."""
+        at, words = self._line(key)
+        try:
+            numbers = np.array([float(word) for word in words])
+        except ValueError:
+            numbers = np.full(count, np.nan)
+        least, most = whole or (least, math.inf)
+        is_sound = len(numbers) == count and np.isfinite(numbers).all()
+        if not (
+            is_sound
+            and np.all((least <= numbers) & (numbers <= most) & (not whole or numbers % 1 == 0))
+        ):
+            kind = (
+                f"whole numbers from {least} to {most}"
+                if whole
+                else "finite numbers" + " from 0 up" * (least == 0)
+            )
+            raise self._text.error(at, f"{key} needs {count} {kind}.")
+        return numbers.astype(np.int64) if whole else numbers
+
+    def require(self, key: str, holds: Any, cause: str) -> None:
+        if not holds:
+            raise self._text.error(self._line(key)[0], cause)
+
+
+def _read_kernel(header: _Header) -> Any:
+    name = header.choice("kernel_type", KERNEL_TYPES)
+    kind, keys = KERNEL_TYPES[name]
+    limits: dict[str, Any] = {
+        "degree": {"whole": (0, 2**31 - 1)},
+        "gamma": {"least": 0},
+        "coef0": {},
+    }
+    return (
+        name
+        if kind is str
+        else kind(*(header.numbers(key, 1, **limits[key]).item() for key in keys))
+    )
+
+
+def _read_vectors(
+    text: Text, start: int, count: int, width: int
+) -> tuple[np.ndarray, Csr, np.ndarray]:
+    if text.content[text.content.rfind(b"\n") + 1 :].strip():
+        raise text.error(len(text.content), "the last line has no end: the file may be cut short.")
+    coef, vectors, offsets = parse_rows(text, start, width)
+    if len(vectors) != count:
+        cause = f"total_sv is {count}, but {len(vectors)} vectors follow: the file is cut short or damaged."
+        raise text.error(len(text.content) - 1, cause)
+    if np.isnan(coef).any():
+        raise text.error(offsets[0], "the support vectors have no coefficients.")
+    return coef, vectors.with_width(max(vectors.shape[1], 2)), offsets
+
+
+def _serial_numbers(text: Text, vectors: Csr, offsets: np.ndarray) -> np.ndarray:
+    """A precomputed kernel's vectors are `0:n`, where n counts the training rows from 1."""
+    first = np.minimum(vectors.indptr[:-1], len(vectors.data) - 1)
+    serials = np.append(np.where(vectors.indices == 0, vectors.data, 0), 0)[first] * (
+        np.diff(vectors.indptr) > 0
+    )
+    if len(bad := np.flatnonzero((serials < 1) | (serials >= 2**31 - 1) | (serials % 1 != 0))):
+        raise text.error(offsets[bad[0]], "a precomputed kernel's vector must be 0:row_number.")
+    return serials.astype(np.int32)
+
+
+def read_libsvm(text: Text) -> LibsvmModel:
+    """Parse and check a model file."""
+    header = _Header(text)
+    svm_type, kernel = header.choice("svm_type", SVM_TYPES), _read_kernel(header)
+    has_classes = svm_type in SVM_TYPES[:2]
+    classes = header.numbers("nr_class", 1, (1, MOST_CLASSES) if has_classes else (2, 2)).item()
+    total, pairs = (
+        header.numbers("total_sv", 1, (0, 2**31 - 1)).item(),
+        classes * (classes - 1) // 2,
+    )
+    rho, sign = header.numbers("rho", pairs), orientation(svm_type, classes)
+    labels, sizes, sigmoids, spread = np.empty(0, np.int64), np.array([total]), None, np.empty(0)
+    if has_classes:
+        labels, sizes = (
+            header.numbers("label", classes, (-(2**31), 2**31 - 1)),
+            header.numbers("nr_sv", classes, (0, total)),
+        )
+        header.require("label", len(set(labels)) == classes, "a label is repeated.")
+        header.require(
+            "nr_sv", sizes.sum() == total, f"nr_sv does not add up to total_sv, {total}."
+        )
+        if "probA" in header or "probB" in header:
+            sigmoids = np.column_stack(
+                [header.numbers("probA", pairs), sign * header.numbers("probB", pairs)]
+            )
+    elif (key := "prob_density_marks" if svm_type == "one_class" else "probA") in header:
+        spread = header.numbers(key, DENSITY_MARKS if svm_type == "one_class" else 1)
+    coef, vectors, offsets = _read_vectors(text, header.end, total, max(classes - 1, 1))
+    support, width, rows = np.arange(total, dtype=np.int32), vectors.shape[1], vectors
+    if isinstance(kernel, str):
+        support, rows = _serial_numbers(text, vectors, offsets), np.empty((0, 0))  # type: ignore[assignment]
+        width = int(support.max(initial=1)) + 1
+    dual = np.ascontiguousarray(sign * coef.T)
+    model = KernelModel(
+        kernel, support, rows, sizes.astype(np.int32), dual, -sign * rho, width, None, sigmoids
+    )
+    return LibsvmModel(svm_type, model, labels, spread)
+
+
+def _header_lines(stored: LibsvmModel) -> dict[str, Any]:
+    svm_type, model, labels, spread = stored
+    name = next(name for name, (kind, _) in KERNEL_TYPES.items() if type(model.kernel) is kind)
+    sign = orientation(svm_type, len(labels))
+    lines = {"svm_type": svm_type, "kernel_type": name}
+    lines |= {key: getattr(model.kernel, key) for key in KERNEL_TYPES[name][1]}
+    numbers: dict[str, Any] = {"nr_class": len(labels) or 2, "total_sv": len(model.support)}
+    numbers["rho"] = -sign * model.plain_intercept()
+    if len(labels):
+        numbers["label"] = labels
+        if model.sigmoids is not None:
+            numbers |= {"probA": model.sigmoids[:, 0], "probB": sign * model.sigmoids[:, 1]}
+        numbers["nr_sv"] = model.n_support
+    elif len(spread):
+        numbers["prob_density_marks" if svm_type == "one_class" else "probA"] = spread
+    return lines | numbers
+
+
+def write_libsvm(file: IO[bytes], stored: LibsvmModel) -> None:
+    """Write a model file, with every digit."""
+    for key, value in _header_lines(stored).items():
+        words = [value] if isinstance(value, str) else map(exactly, np.atleast_1d(value))
+        file.write(f"{' '.join([key, *words])}\n".encode())
+    file.write(b"SV\n")
+    model, count = stored.model, len(stored.model.support)
+    vectors = model.vectors
+    if isinstance(model.kernel, str):
+        vectors = Csr(
+            model.support * 1.0, np.zeros(count, np.int64), np.arange(count + 1), (count, 1)
+        )
+    coef = orientation(stored.svm_type, len(stored.labels)) * model.dual_coef.T + 0.0  # no -0
+    write_rows(file, (" ".join(map(exactly, row.tolist())) for row in coef), vectors, 0, end=" \n")

@@ -1,0 +1,158 @@
+"""Lines of `index:value` pairs to sparse rows, and back. Data and model files both use them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from fastsvm._compile.threads import run_tasks, thread_count
+from fastsvm._data.matrix import Csr, Matrix, as_csr
+from fastsvm._files import scanner
+from fastsvm._files.scanner import ENTRIES, FAULT, HARD, LARGEST_INDEX, ROWS, Scanned
+
+_PIECE_BYTES = 2**20
+_WRITTEN_ROWS = 512
+
+
+class Text(NamedTuple):
+    """A file's content, and how to blame a place in it."""
+
+    name: str
+    content: bytes
+
+    def error(self, at: int, cause: str) -> ValueError:
+        """Return the error for a fault at the offset `at`."""
+        line = self.content.count(b"\n", 0, at) + 1
+        return ValueError(f"{self.name}, line {line}: {cause}")
+
+    def explain(self, at: int) -> ValueError:
+        """Return the error for the token at which the scanner gave up."""
+        start, end = self.content.rfind(b"\n", 0, at) + 1, self.content.find(b"\n", at)
+        line = self.content[start:end].decode(errors="replace").partition("#")[0]
+        token = (self.content[at : min(end, at + 60)].decode(errors="replace").split() or [""])[0]
+        return self.error(at, _cause(line, token, is_first=not self.content[start:at].strip()))
+
+
+def _cause(line: str, token: str, is_first: bool) -> str:
+    index, colon, value = token.partition(":")
+    if "\0" in line:
+        return "this is not text (or it is UTF-16 without a byte order mark). Save it as UTF-8."
+    if not re.search(r"(^|\s)\d+:", line) and re.search(r"[,;]|\S\t\S", line):
+        return "this looks like a CSV file. LIBSVM's format is 'label index:value index:value ...'."
+    if is_first and re.fullmatch(r"[-+\d.]+(,[-+\d.]+)+", token):
+        return f"the label {token!r} has a comma. Use a decimal point, and one label for each row."
+    if not colon:
+        wanted = "a numeric label" if is_first else "index:value" if token else "more numbers"
+        return f"expected {wanted}, found {token!r}."
+    if not re.fullmatch(r"[0-9]+", index):
+        return f"the index in {token!r} is not a whole number from 0 up."
+    if int(index) > LARGEST_INDEX:
+        return f"the index in {token!r} is beyond the limit of {LARGEST_INDEX}."
+    if "," in value:
+        return (
+            f"the value in {token!r} has a comma. Use a decimal point, and spaces between features."
+        )
+    return f"the value in {token!r} is missing or is not a finite number."
+
+
+def _scan_piece(text: Text, start: int, stop: int, width: int) -> Scanned:
+    content = np.frombuffer(text.content, np.uint8)
+    lines, colons = (int(np.count_nonzero(content[start:stop] == byte)) for byte in b"\n:")
+    lines = min(lines, (stop - start) // max(width, 1) + 1) if width > 1 else lines
+    out = Scanned(
+        np.empty((lines, width)),
+        np.empty(lines, np.int64),
+        np.empty(lines, np.int64),
+        np.empty(colons, np.int64),
+        np.empty(colons),
+        np.empty((colons + lines * width, 3), np.int64),
+        np.array([0, 0, 0, -1]),
+    )
+    scanner.scan(content, start, stop, out)
+    if out.counts[FAULT] >= 0:
+        raise text.explain(int(out.counts[FAULT]))
+    starts, ends, places = out.hard[: out.counts[HARD]].T
+    numbers = np.array([float(text.content[a:b]) for a, b in zip(starts.tolist(), ends.tolist())])
+    if np.isinf(numbers).any():
+        raise text.error(starts[np.isinf(numbers)][0], "a number is too large for float64.")
+    out.values[places[places >= 0]] = numbers[places >= 0]
+    out.leading.reshape(-1)[~places[places < 0]] = numbers[places < 0]
+    rows, entries = out.counts[ROWS], out.counts[ENTRIES]
+    by_row = {name: getattr(out, name)[:rows] for name in ("leading", "offsets", "ends")}
+    return out._replace(indices=out.indices[:entries], values=out.values[:entries], **by_row)
+
+
+def _in_order(text: Text, X: Csr, offsets: np.ndarray) -> Csr:
+    if X.is_canonical():
+        return X
+    rows = X.entry_rows()
+    order = np.lexsort((X.indices, rows))
+    X = Csr(X.data[order], X.indices[order], X.indptr, X.shape)
+    repeats = np.flatnonzero((np.diff(X.indices) == 0) & (np.diff(rows) == 0))
+    if len(repeats):
+        raise text.error(offsets[rows[repeats[0]]], f"index {X.indices[repeats[0]]} is repeated.")
+    return X
+
+
+def parse_rows(text: Text, start: int = 0, width: int = 1) -> tuple[np.ndarray, Csr, np.ndarray]:
+    """Return each row's `width` leading numbers, the rows, and their offsets in the text.
+
+    A feature's column is its index as written. Either every row has its leading numbers, or none
+    does and they are NaN.
+    """
+    text = text if text.content.endswith(b"\n") else text._replace(content=text.content + b"\n")
+    cuts = [start]
+    while cuts[-1] < len(text.content) or len(cuts) == 1:
+        cuts.append(text.content.find(b"\n", cuts[-1] + _PIECE_BYTES) + 1 or len(text.content))
+    results: dict[int, Scanned | ValueError] = {}
+
+    def work(k: int) -> None:
+        try:
+            results[k] = _scan_piece(text, cuts[k], cuts[k + 1], width)
+        except ValueError as error:  # kept, so that the first fault in the file is the one reported
+            results[k] = error
+
+    run_tasks(work, range(len(cuts) - 1), thread_count(-1))
+    pieces, entries = [], 0
+    for _, piece in sorted(results.items()):
+        if isinstance(piece, ValueError):
+            raise piece
+        pieces.append(piece._replace(ends=piece.ends + entries)[:5])
+        entries += len(piece.values)
+    leading, offsets, ends, indices, values = map(np.concatenate, zip(*pieces))
+    is_bare = np.isnan(leading).any(axis=1)
+    if is_bare.any() and not is_bare.all():
+        raise text.error(offsets[is_bare.argmax()], "this row has no label, but others do.")
+    X = Csr(
+        values, indices, np.concatenate([[0], ends]), (len(ends), int(indices.max(initial=-1)) + 1)
+    )
+    return leading, _in_order(text, X, offsets), offsets
+
+
+def exactly(number: float) -> str:
+    """Return the shortest text that reads back as the same float64."""
+    return repr(float(number)).removesuffix(".0")
+
+
+def write_rows(
+    file: IO[bytes],
+    leading: Iterable[str],
+    X: Matrix,
+    first_index: int,
+    spell: Callable[[float], str] = exactly,
+    end: str = "\n",
+) -> None:
+    """Write each row after its `leading` text, with `spell(value)` for the numbers."""
+    leading = iter(leading)
+    for start in range(0, len(X), _WRITTEN_ROWS):
+        rows = as_csr(X[start : start + _WRITTEN_ROWS])
+        pairs = [
+            f" {i}:{spell(v)}"
+            for i, v in zip((rows.indices + first_index).tolist(), rows.data.tolist())
+        ]
+        bounds = rows.indptr.tolist()
+        lines = (next(leading) + "".join(pairs[a:b]) + end for a, b in zip(bounds, bounds[1:]))
+        file.write("".join(lines).encode())

@@ -1,0 +1,53 @@
+"""A score over one or two parameters, drawn for `plot.search` and for the command line."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+_MOST_LABELLED_CELLS = 150
+
+
+def axes_or_new(ax: Any) -> Any:
+    """Return `ax`, or the axes of a new figure."""
+    if ax is not None:
+        return ax
+    try:
+        from matplotlib import pyplot
+    except ImportError:
+        raise ImportError('Plots need matplotlib: pip install ".[plot]" in the clone.') from None
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def _ticks(values: list[Any]) -> tuple[list[str], list[int]]:
+    """Return the labels of the distinct values, and each value's place among them."""
+    is_numeric = all(isinstance(value, numbers.Real) for value in values)
+    keys = values if is_numeric else [str(value) for value in values]
+    distinct = sorted(set(keys)) if is_numeric else list(dict.fromkeys(keys))
+    return [f"{key:.4g}" if is_numeric else key for key in distinct], [
+        distinct.index(key) for key in keys
+    ]
+
+
+def draw_heat_map(ax: Any, parameters: dict[str, list[Any]], scores: np.ndarray, title: str) -> Any:
+    """Draw the first parameter up the side and the second along; a cell shows its best score."""
+    names = ["", "", *list(parameters)[:2]][-2:]
+    (row_labels, rows), (column_labels, columns) = (
+        _ticks(parameters.get(n, [""] * len(scores))) for n in names
+    )
+    cells = np.full((len(row_labels), len(column_labels)), np.nan)
+    np.fmax.at(cells, (rows, columns), scores)
+    ax = axes_or_new(ax)
+    image = ax.imshow(cells, origin="lower", aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label=title)
+    ax.set_yticks(range(len(row_labels)), row_labels)
+    ax.set_xticks(range(len(column_labels)), column_labels, rotation=45 * (len(column_labels) > 6))
+    ax.set(ylabel=names[0], xlabel=names[1])
+    for row, column in np.argwhere(~np.isnan(cells)) if cells.size <= _MOST_LABELLED_CELLS else ():
+        score = cells[row, column]
+        style = {"color": "black" if image.norm(score) > 0.6 else "white", "fontsize": 7}
+        weight = "bold" if score == np.nanmax(cells) else "normal"
+        ax.text(column, row, f"{score:.3g}", ha="center", va="center", fontweight=weight, **style)
+    return ax

@@ -1,0 +1,38 @@
+"""The same one-against-one model with its classes in another order."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from fastsvm._model.kernel_model import KernelModel
+from fastsvm._model.pairs import pair_numbers
+
+
+def pair_map(order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """If the new class k is the old `order[k]`, return each new pair's old number and sign."""
+    first, second = (order[side] for side in np.triu_indices(len(order), 1))
+    return pair_numbers(first, second, len(order)), np.where(first < second, 1.0, -1.0)
+
+
+def reordered(model: KernelModel, order: np.ndarray) -> KernelModel:
+    """Return the model whose class k is `order[k]` of this one."""
+    bounds, vectors, blocks = np.cumsum([0, *model.n_support]), [], []
+    for new, old in enumerate(order):
+        others = np.delete(order, new)
+        flips = np.where((np.delete(np.arange(len(order)), new) > new) == (others > old), 1.0, -1.0)
+        vectors.append(np.arange(bounds[old], bounds[old + 1]))
+        blocks.append(model.dual_coef[others - (others > old)][:, vectors[-1]] * flips[:, None])
+    rows, (pairs, signs), sigmoids = np.concatenate(vectors), pair_map(order), model.sigmoids
+    return dataclasses.replace(
+        model,
+        support=model.support[rows],
+        vectors=model.vectors if isinstance(model.kernel, str) else model.vectors[rows],
+        n_support=model.n_support[order],
+        dual_coef=np.hstack(blocks),
+        intercept=model.intercept[pairs] * signs,
+        sigmoids=None
+        if sigmoids is None
+        else sigmoids[pairs] * np.column_stack([abs(signs), signs]),
+    )

@@ -1,0 +1,1 @@
+"""Cross-validated search that reuses work."""

@@ -1,0 +1,289 @@
+"""`GridSearch`."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+
+from fastsvm._data.targets import check_labels, check_vector, check_weights
+from fastsvm._errors import FitFailedWarning, NotFittedError, compatible, warn
+from fastsvm._estimators.base import available_if
+from fastsvm._estimators.kernel_machine import KernelMachine
+from fastsvm._parameters import BOOLEAN, Parameterised, clone
+from fastsvm._search import tasks
+from fastsvm._search.evaluation import Study, Trial
+from fastsvm._search.folds import make_splits
+from fastsvm._search.scoring import resolve_scorer
+from fastsvm._solver.monitor import ProgressLine
+
+
+def _candidates(param_grid: Any) -> list[dict[str, Any]]:
+    """List the combinations in scikit-learn's order."""
+    candidates = []
+    for grid in param_grid if isinstance(param_grid, (list, tuple)) else [param_grid]:
+        if not isinstance(grid, Mapping):
+            raise ValueError(f"param_grid must be a dict or a list of dicts, not {grid!r}.")
+        names = sorted(grid)
+        for name in names:
+            if (
+                isinstance(grid[name], (str, Mapping))
+                or not np.iterable(grid[name])
+                or not len(grid[name])
+            ):
+                raise ValueError(
+                    f"param_grid[{name!r}] must be a non-empty list, not {grid[name]!r}."
+                )
+        candidates += [
+            dict(zip(names, values)) for values in itertools.product(*(grid[n] for n in names))
+        ]
+    if not candidates:
+        raise ValueError("param_grid is empty.")
+    return candidates
+
+
+def _parameter_column(name: str, candidates: list[dict[str, Any]]) -> np.ndarray:
+    values = [candidate[name] for candidate in candidates if name in candidate]
+    is_numeric = all(isinstance(value, (int, float, np.number)) for value in values)
+    column = np.ma.masked_all(len(candidates), np.array(values).dtype if is_numeric else object)
+    for k, candidate in enumerate(candidates):
+        if name in candidate:
+            column[k] = candidate[name]
+    return column
+
+
+def _results(candidates: list[dict[str, Any]], trials: list[Trial]) -> dict[str, Any]:
+    trials = sorted(trials, key=lambda trial: (trial.candidate, trial.split))
+    rows = [(trial.fit_seconds, trial.score_seconds, trial.verdict) for trial in trials]
+    fit, score, scores = np.array(rows, float).reshape(len(candidates), -1, 3).transpose(2, 0, 1)
+    results: dict[str, Any] = {}
+    for name, seconds in ("fit_time", fit), ("score_time", score):
+        results |= {f"mean_{name}": seconds.mean(axis=1), f"std_{name}": seconds.std(axis=1)}
+    for name in dict.fromkeys(name for candidate in candidates for name in candidate):
+        results[f"param_{name}"] = _parameter_column(name, candidates)
+    results["params"] = candidates
+    results |= {f"split{k}_test_score": column.copy() for k, column in enumerate(scores.T)}
+    means = scores.mean(axis=1)
+    losses = np.where(np.isnan(means), np.inf, -means)
+    ranks = np.searchsorted(np.sort(losses), losses).astype(np.int32) + 1
+    return results | {
+        "mean_test_score": means,
+        "std_test_score": scores.std(axis=1),
+        "rank_test_score": ranks,
+    }
+
+
+def _pass_on_troubles(candidates: list[dict[str, Any]], trials: list[Trial]) -> None:
+    """Give one warning for the failures, and one for each kind of warning that fits gave."""
+    failures = {t.candidate: f"{candidates[t.candidate]}: {t.error}" for t in trials if t.error}
+    if len(failures) == len(candidates):
+        raise ValueError(f"All the candidates failed. The first is {failures[0]}")
+    if failures:
+        listing = "\n".join(failures[k] for k in sorted(failures)[:10])
+        warn(
+            f"{len(failures)} of {len(candidates)} candidates failed, and score NaN:\n{listing}",
+            FitFailedWarning,
+        )
+    heard = [(kind, t.candidate, message) for t in trials for message, kind in t.warnings]
+    for kind in dict.fromkeys(kind for kind, *_ in heard):
+        alike = [(candidate, message) for other, candidate, message in heard if other is kind]
+        candidate, message = min(alike)
+        summary = f"{len(alike)} of {len(trials)} fits warned, first for {candidates[candidate]}"
+        warn(f"{summary}: {message}", kind)
+
+
+def _best_lacks(method: str) -> Any:
+    def reason(search: GridSearch) -> str | None:
+        if not search.refit:
+            return "when refit=False"
+        return (
+            None
+            if hasattr(getattr(search, "best_estimator_", search.estimator), method)
+            else "for this estimator"
+        )
+
+    return reason
+
+
+def _from_best(method: str) -> Any:
+    def call(self: GridSearch, X: Any) -> np.ndarray:
+        return getattr(self._best(), method)(X)
+
+    call.__name__, call.__doc__ = method, f"Return `{method}` of the best estimator for X."
+    return available_if(_best_lacks(method))(call)
+
+
+class GridSearch(Parameterised):
+    """Cross-validated search that shares kernel rows between fits and starts each from a neighbour.
+
+    Parameters
+    ----------
+    estimator : SVC, NuSVC, SVR, NuSVR or OneClassSVM
+        Its `n_jobs` and `cache_size` are shared by the whole search, or given to each task of an
+        executor.
+    param_grid : dict of lists, or list of such dicts
+    cv : int, splitter or iterable of (train, test) row numbers, default=5
+        A number gives scikit-learn's unshuffled folds, stratified for a classifier.
+    scoring : str or callable, optional
+        One of scikit-learn's names, or ``scoring(estimator, X, y)``. By default, `score`.
+    refit : bool, default=True
+        Whether to fit the best candidate on all the data, and predict with it.
+    executor : concurrent.futures.Executor, optional
+        Where to run the tasks, such as a Dask client's ``get_executor()``.
+    verbose : bool, default=False
+        Show progress and the time remaining on stderr.
+
+    Attributes
+    ----------
+    best_params_, best_score_, best_index_, best_estimator_, cv_results_, n_splits_, refit_time_
+        As in scikit-learn's GridSearchCV. A candidate that fails scores NaN, with a warning.
+    """
+
+    __module__ = "fastsvm"
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any,
+        cv: Any = 5,
+        scoring: Any = None,
+        refit: bool = True,
+        executor: Executor | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.estimator, self.param_grid, self.cv, self.scoring = estimator, param_grid, cv, scoring
+        self.refit, self.executor, self.verbose = refit, executor, verbose
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> GridSearch:
+        """Score every candidate on every split.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), optional
+            Weights both the fits and the scores.
+        groups : array-like of shape (n_samples,), optional
+            For a splitter that needs them.
+
+        Returns
+        -------
+        self
+        """
+        if not isinstance(self.estimator, KernelMachine):
+            raise TypeError(
+                f"GridSearch needs one of fastsvm's kernel machines, not {self.estimator!r}."
+            )
+        BOOLEAN.check(self, "refit", self.refit)
+        candidates = _candidates(self.param_grid)
+        estimators = [
+            clone(self.estimator).set_params(**clone(candidate)) for candidate in candidates
+        ]
+        study = self._study(estimators[0], X, y, sample_weight, groups)
+        trials = self._run(study, tasks.cut_into_tasks(estimators, candidates), len(candidates))
+        _pass_on_troubles(candidates, trials)
+        results = _results(candidates, trials)
+        best = int(results["rank_test_score"].argmin())
+        fitted = {"cv_results_": results, "n_splits_": len(study.splits), "best_index_": best}
+        fitted |= {
+            "best_params_": candidates[best],
+            "best_score_": float(results["mean_test_score"][best]),
+        }
+        if self.refit:
+            started = time.perf_counter()
+            fitted["best_estimator_"] = estimators[best].fit(X, y, sample_weight)
+            fitted["refit_time_"] = time.perf_counter() - started
+        self.__dict__ = self.get_params(deep=False) | fitted
+        return self
+
+    def _study(
+        self, estimator: KernelMachine, X: Any, y: Any, sample_weight: Any, groups: Any
+    ) -> Study:
+        rows, kind = estimator._open(X, estimator.kernel), estimator._estimator_type
+        count, scorer = rows.shape[0], resolve_scorer(self.scoring, estimator)
+        if (
+            isinstance(estimator.kernel, str)
+            and estimator.kernel == "precomputed"
+            and rows.shape != (count, count)
+        ):
+            raise ValueError(
+                f"Precomputed matrix must be a square matrix, but X has shape {rows.shape}."
+            )
+        y = None if y is None and kind == "outlier_detector" else check_vector(y, count)
+        codes = check_labels(y, count)[1] if kind == "classifier" else np.zeros(count, np.int64)
+        weights = None if sample_weight is None else check_weights(sample_weight, count)
+        return Study(
+            rows.run(0, count), y, weights, make_splits(self.cv, X, y, groups, codes), scorer
+        )
+
+    def _run(self, study: Study, work: list[tasks.Task], candidates: int) -> list[Trial]:
+        line, started, trials = ProgressLine(bool(self.verbose)), time.perf_counter(), list[Trial]()
+        total = candidates * len(study.splits)
+
+        def report(finished: list[Trial]) -> None:
+            trials.extend(finished)
+            seconds, done = time.perf_counter() - started, len(trials)
+            remaining = seconds * (total - done) / done
+            line.show(
+                f"{done}/{total} fits, {seconds:.1f} s, about {remaining:.0f} s remaining",
+                done == total,
+            )
+
+        line.show(f"0/{total} fits")
+        tasks.run(study, work, self.executor, report)
+        return trials
+
+    def _best(self) -> Any:
+        if "best_estimator_" not in vars(self):
+            raise compatible(NotFittedError)(
+                "This GridSearch has no best estimator. Call 'fit' with refit=True."
+            )
+        return vars(self)["best_estimator_"]
+
+    predict = _from_best("predict")
+    decision_function = _from_best("decision_function")
+    predict_proba = _from_best("predict_proba")
+    predict_log_proba = _from_best("predict_log_proba")
+    score_samples = _from_best("score_samples")
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the best estimator's score, by `scoring`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), optional
+
+        Returns
+        -------
+        float
+        """
+        best, y = self._best(), None if y is None else np.ravel(y)
+        return float(resolve_scorer(self.scoring, best)(best, X, y, sample_weight))
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The best estimator's classes."""
+        return self._best().classes_
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features seen by `fit`."""
+        return self._best().n_features_in_
+
+    def __sklearn_tags__(self) -> Any:
+        return self.estimator.__sklearn_tags__()
+
+    def __sklearn_clone__(self) -> GridSearch:
+        shared = self.get_params(deep=False)  # an executor cannot be copied
+        return type(self)(**shared | {"estimator": clone(self.estimator)})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"executor": None}

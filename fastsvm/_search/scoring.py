@@ -1,0 +1,105 @@
+"""The common scores by name, so that a search needs no scikit-learn. Greater is better."""
+
+from __future__ import annotations
+
+import importlib.util
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastsvm._data.targets import check_weights
+
+#: Takes a fitted estimator, X, y, and weights or None.
+Scorer = Callable[[Any, Any, Any, Any], float]
+
+
+def _own_score(model: Any, X: Any, y: Any, weights: Any) -> float:
+    return model.score(X, y, weights)
+
+
+def _accuracy(model: Any, X: Any, y: Any, weights: Any) -> float:
+    return np.average(model.predict(X) == y, weights=weights)
+
+
+def _error(power: float, root: float, model: Any, X: Any, y: Any, weights: Any) -> float:
+    return -(np.average(np.abs(model.predict(X) - y) ** power, weights=weights) ** root)
+
+
+def _by_class(measure: str, average: str, model: Any, X: Any, y: Any, weights: Any) -> float:
+    """Precision, recall or F1 of the class 1, or averaged over the classes."""
+    labels, codes = np.unique(np.concatenate([y, model.predict(X)]), return_inverse=True)
+    (truth, guess), weights = codes.reshape(2, -1), check_weights(weights, len(y))
+    actual, claimed = (np.bincount(side, weights, len(labels)) for side in (truth, guess))
+    right = np.bincount(truth, weights * (truth == guess), len(labels))
+    out_of = {"precision": claimed, "recall": actual, "f1": (claimed + actual) / 2}[measure]
+    scores = right / np.where(out_of > 0, out_of, 1)
+    if average == "binary":
+        if len(labels) > 2 or (len(labels) == 2 and 1 not in labels.tolist()):
+            raise ValueError(f"{measure} needs two classes, one of them 1. Try '{measure}_macro'.")
+        return scores[labels == 1].sum()
+    shares = {"macro": None, "weighted": actual, "micro": out_of, "present": actual > 0}[average]
+    return np.average(scores, weights=shares)
+
+
+def _roc_auc(model: Any, X: Any, y: Any, weights: Any) -> float:
+    """The chance that a positive row outranks a negative one; a tie counts half."""
+    values, is_positive = model.decision_function(X), y == getattr(model, "classes_", [1])[-1]
+    if values.ndim != 1 or is_positive.all() or not is_positive.any():
+        raise ValueError("roc_auc needs exactly two classes, in the model and in each test fold.")
+    ranks, weights = np.unique(values, return_inverse=True)[1], check_weights(weights, len(y))
+    positive, negative = (
+        np.bincount(ranks, weights * side) for side in (is_positive, ~is_positive)
+    )
+    return (positive * (negative.cumsum() - negative / 2)).sum() / positive.sum() / negative.sum()
+
+
+def _log_likelihood(model: Any, X: Any, y: Any, weights: Any) -> float:
+    chances = (model.predict_proba(X) * (y[:, None] == model.classes_)).sum(axis=1)
+    return np.average(np.log(np.maximum(chances, np.finfo(float).eps)), weights=weights)
+
+
+_NAMED: dict[str, Scorer] = {
+    "accuracy": _accuracy,
+    "balanced_accuracy": partial(_by_class, "recall", "present"),
+    "roc_auc": _roc_auc,
+    "neg_log_loss": _log_likelihood,
+    "r2": _own_score,
+    "neg_mean_absolute_error": partial(_error, 1, 1),
+    "neg_mean_squared_error": partial(_error, 2, 1),
+    "neg_root_mean_squared_error": partial(_error, 2, 0.5),
+}
+_NAMED |= {
+    f"{measure}_{average}".removesuffix("_binary"): partial(_by_class, measure, average)
+    for measure in ("precision", "recall", "f1")
+    for average in ("binary", "macro", "micro", "weighted")
+}
+
+
+def _users_score(function: Callable[..., float], model: Any, X: Any, y: Any, weights: Any) -> float:
+    """Call a scorer in scikit-learn's manner, with the weights if it names them."""
+    X = X.to_scipy() if hasattr(X, "to_scipy") else X
+    if weights is not None and "sample_weight" in inspect.signature(function).parameters:
+        return function(model, X, y, sample_weight=weights)
+    return function(model, X, y)
+
+
+def resolve_scorer(scoring: Any, estimator: Any) -> Scorer:
+    """Return the scorer for None, a name or a callable."""
+    if callable(scoring):
+        return partial(_users_score, scoring)
+    if scoring is None:
+        if not hasattr(estimator, "score"):
+            raise ValueError(f"{type(estimator).__name__} has no score of its own: pass scoring=.")
+        return _own_score
+    if isinstance(scoring, str):
+        if scoring in _NAMED and (scoring != "r2" or estimator._estimator_type == "regressor"):
+            return _NAMED[scoring]
+        if importlib.util.find_spec("sklearn"):
+            from sklearn.metrics import get_scorer, get_scorer_names
+
+            if scoring in get_scorer_names():
+                return partial(_users_score, get_scorer(scoring))
+    raise ValueError(f"scoring must be a callable or one of {sorted(_NAMED)}, not {scoring!r}.")

@@ -1,0 +1,182 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.sparse
+from matplotlib.figure import Figure
+from sklearn import model_selection as selection
+
+import fastsvm
+from fastsvm import SVC, GridSearch, plot
+from fastsvm import kernels as K
+from fastsvm._search import evaluation
+from fastsvm._search.scoring import _NAMED
+from tests.reference import MACHINES, blobs, data_for, machine, plain_kernel, run_python, values
+
+X, y = blobs(120, 3, 3, sep=1)
+GRID = {"C": [10, 0.1, 1], "gamma": ["scale", 2.0]}
+
+
+def mean_value(model, X, y=None):
+    """A score that any leak between folds would move."""
+    return float(np.mean(values(model, X)))
+
+
+def assert_same_search(model, grid, X, y, fit=None, **options):
+    ours = GridSearch(model, grid, **options).fit(X, y, **fit or {})
+    theirs = selection.GridSearchCV(model, grid, **options).fit(X, y, **fit or {})
+    assert list(ours.cv_results_) == list(theirs.cv_results_)
+    assert ours.cv_results_["params"] == theirs.cv_results_["params"]
+    for key in (key for key in ours.cv_results_ if "test_score" in key and "rank" not in key):
+        np.testing.assert_allclose(
+            ours.cv_results_[key], theirs.cv_results_[key], atol=1e-5, err_msg=key
+        )
+    assert ours.best_score_ == pytest.approx(theirs.best_score_, abs=1e-5)
+    return ours, theirs
+
+
+@pytest.mark.filterwarnings("ignore:The scoring .* does not support sample_weight")
+@pytest.mark.parametrize(
+    ("rows", "layout"), [(101, np.array), (101, scipy.sparse.csr_array), (2100, np.array)]
+)
+@pytest.mark.parametrize("name", MACHINES)
+def test_scores_equal_those_of_independent_fits(name, rows, layout):
+    X, y = data_for(name, rows, k=3 if rows < 1000 else 2)
+    X, model = X * np.linspace(0.5, 2, rows)[:, None], machine(name, tol=1e-8)
+    path = {"C": [3, 0.5], "nu": [0.37, 0.61], "epsilon": [0.05, 0.3]}
+    grid = {k: v for k, v in path.items() if hasattr(model, k)} | {
+        "gamma": ["scale", 0.7][rows > 1000 :]
+    }
+    model.set_params(**{"class_weight": "balanced"} if "SVC" in name else {})
+    weights = np.random.RandomState(0).uniform(0.5, 2, rows)
+    assert_same_search(
+        model, grid, layout(X), y, {"sample_weight": weights}, cv=3, scoring=mean_value
+    )
+
+
+@pytest.mark.parametrize("scoring", [None, "average_precision", *_NAMED])
+def test_named_scores(scoring):
+    is_regression = scoring is not None and scoring.startswith(("r2", "neg_mean", "neg_root"))
+    name, classes = (
+        "SVR" if is_regression else "SVC",
+        3 if scoring and scoring.endswith(("cro", "ted")) else 2,
+    )
+    model = machine(
+        name,
+        tol=1e-8,
+        **{"probability": True, "random_state": 0} if scoring == "neg_log_loss" else {},
+    )
+    X, y = data_for(name, 93, k=classes)
+    assert_same_search(
+        model,
+        {"C": [0.1, 5]},
+        X * [1, 3, 3],
+        y,
+        {"sample_weight": np.arange(93) % 4 + 1.0},
+        scoring=scoring,
+    )
+
+
+@pytest.mark.parametrize(
+    "cv",
+    [
+        selection.GroupKFold(3),
+        selection.ShuffleSplit(2, train_size=50, test_size=20, random_state=0),
+        [(np.arange(150) % 100, np.arange(100, 120)), (np.flatnonzero(y), np.arange(9))],
+    ],
+)
+def test_splitters_and_index_pairs(cv):
+    groups = {"groups": np.arange(120) // 7} if isinstance(cv, selection.GroupKFold) else {}
+    assert_same_search(SVC(tol=1e-8), GRID, X, y, groups, cv=cv)
+
+
+def test_other_kernels():
+    rbf = plain_kernel("rbf", 0.5)
+    for kernel, data in ("precomputed", rbf(X, X)), (rbf, X):
+        assert_same_search(SVC(kernel=kernel, tol=1e-8), {"C": [1, 5]}, data, y, scoring=mean_value)
+    assert_same_search(SVC(kernel=K.RBF() + 1, tol=1e-8), {"kernel__k1__gamma": [0.1, 1]}, X, y)
+    assert_same_search(SVC(tol=1e-8), [{"kernel": ["linear"]}, GRID], X, y)
+
+
+def test_a_search_predicts_pickles_and_plots(capsys):
+    ours, theirs = assert_same_search(SVC(tol=1e-8), GRID, X, np.array(list("cab"))[y])
+    np.testing.assert_array_equal(
+        ours.cv_results_["rank_test_score"], theirs.cv_results_["rank_test_score"]
+    )
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(ours)).predict(X), theirs.predict(X))
+    assert ours.best_params_ == theirs.best_params_ and not hasattr(ours, "predict_proba")
+    cells = plot.search(ours, Figure().subplots()).images[0].get_array()
+    np.testing.assert_array_equal(
+        cells, ours.cv_results_["mean_test_score"].reshape(3, 2)[[1, 2, 0]]
+    )
+    assert not hasattr(GridSearch(SVC(), GRID, refit=False, verbose=True).fit(X, y), "predict")
+    assert "15/30 fits" in (shown := capsys.readouterr().err) and "s remaining" in shown
+
+
+def test_fits_share_rows_and_start_warm(monkeypatch):
+    X, y = blobs(1200, sep=1)
+    spent, train = [], evaluation.train
+    monkeypatch.setattr(evaluation, "train", lambda *a: spent.append(train(*a)) or spent[-1])
+    GridSearch(SVC(gamma=1), {"C": [1, 1.5]}, refit=False).fit(X, y)
+    (shared,), alone = spent, SVC(gamma=1).fit(X[240:], y[240:]).fit_stats_
+    assert sum(fit.work.kernel_evaluations for fit in shared) < 10 * alone.kernel_evaluations / 3
+
+
+def test_failures_and_warnings_lose_no_other_candidate():
+    with pytest.warns(RuntimeWarning, match=r"2 of 3 candidates failed(?s:.*)infeasible"):
+        search = GridSearch(fastsvm.NuSVC(), {"nu": ["x", 0.99, 0.5]}).fit(X, y > 0)
+    assert np.isnan(search.cv_results_["mean_test_score"]).tolist() == [True, True, False]
+    assert search.cv_results_["rank_test_score"].tolist() == [2, 2, 1]
+    with pytest.warns(fastsvm.ConvergenceWarning, match="5 of 10 fits"):
+        GridSearch(SVC(), {"max_iter": [-1, 1]}, refit=False).fit(X, y)
+    for grid, message in (
+        ({"C": [-1]}, "All the candidates"),
+        ({"C": 1}, "list"),
+        ({"c": [1]}, "Invalid"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            GridSearch(SVC(), grid).fit(X, y)
+
+
+def test_threads_and_executors_change_no_bit():
+    X, y = blobs(900, 60, sep=0.2)
+    with ThreadPoolExecutor(2) as pool:
+        searches = [
+            GridSearch(SVC(n_jobs=n, cache_size=7), GRID, scoring=mean_value, executor=e)
+            for n, e in ((1, None), (4, None), (1, pool))
+        ]
+        scores = [search.fit(X, y).cv_results_["mean_test_score"].tolist() for search in searches]
+    assert scores[0] == scores[1] == scores[2]
+
+
+def test_a_dask_cluster_gives_the_same_results_even_when_a_worker_dies(tmp_path):
+    code = """
+        import os, sys, dask.array, numpy as np
+        from dask.distributed import Client, LocalCluster
+        from fastsvm import SVC, GridSearch
+        from tests.reference import blobs
+
+        X, y = blobs(300, k=3)
+        marker, grid = sys.argv[1], {"C": [1, 10], "gamma": [0.1, 0.5, 2, 8]}
+
+        def score(model, X, y):
+            return model.decision_function(X).mean()
+
+        def die_once(model, X, y):
+            if model.gamma == 2 and not os.path.exists(marker):
+                open(marker, "w").close()
+                os._exit(1)
+            return score(model, X, y)
+
+        local = GridSearch(SVC(), grid, scoring=score).fit(X, y)
+        settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+        with LocalCluster(n_workers=2, processes=True, **settings) as cluster, Client(cluster) as client:
+            for scoring in score, die_once:
+                remote = GridSearch(SVC(), grid, scoring=scoring, executor=client.get_executor()).fit(X, y)
+                print(np.array_equal(*(s.cv_results_["mean_test_score"] for s in (local, remote))))
+            rows = dask.array.from_array(X, chunks=(100, -1))
+            labels = rows.map_blocks(remote.best_estimator_.predict, drop_axis=1, meta=y[:0])
+            print(np.array_equal(labels.compute(), local.predict(X)), os.path.exists(marker))
+    """
+    assert run_python(code, tmp_path / "died") == "True\nTrue\nTrue True\n"

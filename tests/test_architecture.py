@@ -1,0 +1,59 @@
+"""Imports point one way, and optional packages wait until they are needed."""
+
+import ast
+import graphlib
+import sys
+
+from tests.reference import ROOT
+
+#: From the bottom up. A layer may import from itself and from those before it.
+LAYERS = [
+    "_version _errors _parameters _roles _heat_map",
+    "_compile",
+    "_data",
+    "_gram",
+    "kernels",
+    "_solver",
+    "_linear",
+    "_model",
+    "_estimators",
+    "_files _search _diagnosis plot",
+    "_cli __init__ __main__",
+]
+HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text("utf-8"))
+    for path in (ROOT / "fastsvm").rglob("*.py")
+}
+
+
+def imported(nodes):
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in MODULES else node.module for name in names)
+
+
+GRAPH = {
+    name: {i for i in imported(ast.walk(tree)) if i.startswith("fastsvm")}
+    for name, tree in MODULES.items()
+}
+
+
+def test_no_layer_imports_from_a_higher_one():
+    edges = [(user, used) for user, imports in GRAPH.items() for used in imports]
+    assert len(edges) > 100
+    assert not [
+        edge for edge in edges if HEIGHT[edge[0].split(".")[1]] < HEIGHT[edge[1].split(".")[1]]
+    ]
+
+
+def test_there_is_no_cycle():
+    assert set(graphlib.TopologicalSorter(GRAPH).static_order()) == set(MODULES)
+
+
+def test_only_numba_and_numpy_are_imported_up_front():
+    packages = {name.split(".")[0] for tree in MODULES.values() for name in imported(tree.body)}
+    assert packages - sys.stdlib_module_names == {"fastsvm", "llvmlite", "numba", "numpy"}
