@@ -106,6 +106,20 @@ def report(name, results, peers):
     print("|", " | ".join(cells), "|", flush=True)
 
 
+def draw(everything, path):
+    from matplotlib.figure import Figure
+
+    ax, places = Figure((8, 4.5), layout="constrained").subplots(), np.arange(len(everything))
+    for job, shift in ("fit", -0.2), ("predict", 0.2):
+        ratios = [results["fastsvm"][f"{job}_ratio"] for results in everything.values()]
+        ax.bar_label(ax.barh(places + shift, ratios, 0.4, label=job), fmt=" %.1f", fontsize=8)
+    ax.set(xscale="log", xlim=(1, 500), xlabel="times as fast as the fastest peer")
+    ax.set_yticks(places, everything)
+    ax.invert_yaxis()
+    ax.legend()
+    ax.figure.savefig(path, dpi=90)
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -113,6 +127,7 @@ def main():
     parser.add_argument("folder", type=Path, help="holds the data files")
     parser.add_argument("--workloads", nargs="+", help="default: all that the folder holds")
     parser.add_argument("--json", type=Path, help="also write the results here")
+    parser.add_argument("--chart", type=Path, help="draw the ratios here; needs matplotlib")
     arguments = parser.parse_args()
     names = arguments.workloads or workloads.real_names(arguments.folder)
     if not names:
@@ -120,7 +135,8 @@ def main():
     peers = [peer for peer, package in PACKAGES.items() if importlib.util.find_spec(package)]
     others = " / ".join(peers)
     print(
-        f"| Workload | Fit, s | {others} | Ratio | Predict, s | {others} | Ratio | KKT gap | Agreement |"
+        f"| Workload | Fit, s | {others} | Ratio |",
+        f"Predict, s | {others} | Ratio | KKT gap | Agreement |",
     )
     print("|---" * 9 + "|")
     everything = {}
@@ -134,6 +150,8 @@ def main():
         )
     if arguments.json:
         arguments.json.write_text(json.dumps(everything, indent=1))
+    if arguments.chart:
+        draw(everything, arguments.chart)
     return int(not all(results["fastsvm"]["right"] for results in everything.values()))
 
 

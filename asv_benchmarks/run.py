@@ -7,6 +7,7 @@ python asv_benchmarks/run.py smoke                       run every benchmark onc
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -28,15 +29,29 @@ def history(commits, quick):
     return status
 
 
+def _continuous(base, patterns, rounds):
+    """Return asv's status, and the benchmarks that it found worse."""
+    # Rounds alternate between the two commits, so that they share the machine's noise.
+    options = ["--interleave-rounds", f"--attribute=rounds={rounds}", "--factor", REGRESSION_FACTOR]
+    options += ["--machine", MACHINE, "--show-stderr", *(f"--bench={p}" for p in patterns)]
+    command = [sys.executable, "-u", "-m", "asv", "continuous", base, "HEAD", *options]
+    with subprocess.Popen(command, cwd=HERE, stdout=subprocess.PIPE, text=True) as process:
+        worse = []
+        for line in process.stdout:
+            print(line, end="", flush=True)
+            worse += re.findall(r"^\| \+ .*\| (\S.*?) *\|$", line)
+    return process.returncode, worse
+
+
 def compare(base, quick):
     # A ratio is one noisy number that asv cannot test for significance, and a gap is arbitrary
-    # below tol, so neither is a judge. Rounds alternate between the commits, to share the noise.
+    # below tol, so neither is a judge.
     judges = r"^(?!against_libsvm|.*time_ratio|.*kkt_gap)" + (".*Quick" if quick else "")
-    rounds = ["--interleave-rounds", "--attribute", "rounds=3", "--factor", REGRESSION_FACTOR]
-    commits = [base or "main", "HEAD"]
-    return asv(
-        "continuous", *commits, "--machine", MACHINE, "--show-stderr", "--bench", judges, *rounds
-    )
+    status, worse = _continuous(base or "main", [judges], rounds=2)
+    if status == 1 and worse:
+        print("Measuring those again, since noise seldom strikes twice in one place.")
+        return _continuous(base or "main", [re.escape(name) for name in worse], rounds=4)[0]
+    return status
 
 
 def smoke(*_):

@@ -125,7 +125,7 @@ def _why_indefinite(model: KernelModel, X: Any, part: _Part, squared_norm: float
     if min(values[0], squared_norm / max(float(np.square(part.coef).sum()), 1e-300)) >= -noise:
         return None
     return (
-        f"The kernel is indefinite on this data (its Gram matrix has the eigenvalue {values[0]:.3g}), "
+        f"The kernel is indefinite on this data (it has the eigenvalue {values[0]:.3g}), "
         "so |w| does not exist, and the figures that need it are NaN."
     )
 

@@ -25,7 +25,8 @@ from fastsvm._data.checks import all_finite, check_matrix
 from fastsvm._gram import layout
 from fastsvm._gram.custom import function_address
 from fastsvm._gram.formula import LINEAR, Formula, Step
-from fastsvm._gram.source import FLOAT64, bind, require_symmetric
+from fastsvm._gram.interface import FLOAT64
+from fastsvm._gram.source import bind, require_symmetric
 from fastsvm._gram.whole import whole_gram
 from fastsvm._parameters import FINITE, NON_NEGATIVE, Parameterised, Rule, clone, integer, real
 

@@ -37,7 +37,8 @@ def test_ctrl_c_stops_the_threads_and_keeps_the_earlier_fit(endless):
         except KeyboardInterrupt:
             used = time.process_time()
             time.sleep(0.3)
-            print(time.process_time() - used < 0.1, np.array_equal(before, model.decision_function(X[:9])))
+            is_idle = time.process_time() - used < 0.1
+            print(is_idle, np.array_equal(before, model.decision_function(X[:9])))
     """
     process = start_python(code)
     assert process.stdout.readline() == "ready\n"
@@ -66,7 +67,8 @@ def test_joblib_workers_on_a_cold_cache(tmp_path):
         import fastsvm, joblib, numpy as np
         X = np.random.RandomState(0).randn(60, 2)
         fit = lambda C: fastsvm.SVC(C=C).fit(X, X[:, 0] > 0).decision_function(X)
-        print(np.array_equal(joblib.Parallel(2)(joblib.delayed(fit)(C) for C in (1, 2)), [fit(1), fit(2)]))
+        found = joblib.Parallel(2)(joblib.delayed(fit)(C) for C in (1, 2))
+        print(np.array_equal(found, [fit(1), fit(2)]))
     """
     assert run_python(code, env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}) == "True\n"
 

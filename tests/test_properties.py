@@ -1,4 +1,4 @@
-"""Invariants over seeded random problems. FASTSVM_CASES sets how many (see docs/development.md)."""
+"""Invariants over seeded random problems. FASTSVM_CASES sets how many."""
 
 import os
 import warnings

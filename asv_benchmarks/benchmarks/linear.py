@@ -71,15 +71,14 @@ class SparseRows(common.Benchmark):
 
 
 if __name__ == "__main__":
-    print(
-        "| Workload | fastsvm, s | scikit-learn | LIBLINEAR | Ratio | Objective over scikit-learn's |"
-    )
+    print("| Workload | fastsvm, s | scikit-learn | LIBLINEAR | Ratio | Objective ratio |")
     print("|---" * 6 + "|")
     ratios = []
     for name in [name for name in NAMES if not name.startswith(workloads.GENERATED)] or NAMES:
         ours, theirs, liblinear, relative = compare(name)
         ratios.append(min(theirs, liblinear) / ours)
         print(
-            f"| {name} | {ours:.3g} | {theirs:.3g} | {liblinear:.3g} | {ratios[-1]:.1f}x | {relative:.6f} |"
+            f"| {name} | {ours:.3g} | {theirs:.3g} | {liblinear:.3g} |",
+            f"{ratios[-1]:.1f}x | {relative:.6f} |",
         )
     print(f"geometric mean {np.exp(np.log(ratios).mean()):.1f}x")

@@ -26,7 +26,7 @@ def _classification_loss(model, scores, y, price):
 
 
 def objective(model, X, y, sample_weight=None):
-    """The sum over a LinearSVC's or LinearSVR's problems, or the one of a binary SVC or PrimalSVC."""
+    """The sum over a model's problems. An SVC or a PrimalSVC must have two classes."""
     price = model.C * (np.ones(len(y)) if sample_weight is None else sample_weight)
     w = np.atleast_2d(dense(model.coef_))
     scores = X @ w.T + model.intercept_

@@ -75,7 +75,10 @@ def _lines(stored: LibsvmModel, predicted: np.ndarray, chances: np.ndarray | Non
 def _results(stored: LibsvmModel, predicted: np.ndarray, y: np.ndarray) -> str:
     if "svr" in stored.svm_type:
         error, correlation = regression_figures(predicted, y)
-        return f"Mean squared error = {error:g} (regression)\nSquared correlation coefficient = {correlation:g} (regression)"
+        return (
+            f"Mean squared error = {error:g} (regression)\n"
+            f"Squared correlation coefficient = {correlation:g} (regression)"
+        )
     right = int(np.sum(predicted == y))
     return f"Accuracy = {right / len(y) * 100:g}% ({right}/{len(y)}) (classification)"
 

@@ -147,7 +147,7 @@ def cross_validate(
     folds: int,
     report: Callable[[int, np.ndarray], None],
 ) -> None:
-    """Report, as each is ready, the number of a change of parameters and its held-out predictions."""
+    """Report each change of parameters, by number, once its held-out predictions are ready."""
     count = len(problem.y)
     if folds > count:
         warn(f"# folds ({folds}) > # data ({count}). Will use leave-one-out cross validation.")

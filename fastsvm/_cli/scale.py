@@ -130,7 +130,8 @@ def _print_rows(X: Csr, y: np.ndarray, scaling: Scaling) -> None:
     sys.stdout.flush()
     if written > len(X.data):
         warn(
-            f"scaling raised the non-zeros from {len(X.data)} to {written}. For sparse, non-negative features use -l 0."
+            f"scaling raised the non-zeros from {len(X.data)} to {written}. "
+            "For sparse, non-negative features use -l 0."
         )
 
 
@@ -152,7 +153,8 @@ def run(arguments: list[str]) -> None:
         labels = restored or labels
         if len(unseen := np.setdiff1d(own.columns, features.columns)):
             warn(
-                f"{len(unseen)} features, from index {unseen[0]}, are not in {flags['-r']} and are scaled to 0."
+                f"{len(unseen)} features, from index {unseen[0]}, are not in {flags['-r']} "
+                "and are scaled to 0."
             )
     if flags["-s"]:
         with writing(flags["-s"]) as file:

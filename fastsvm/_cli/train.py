@@ -43,7 +43,7 @@ def _print_cross_validation(problem: Problem, predicted: np.ndarray) -> None:
 
 
 def _parts(problem: Problem, model: KernelModel) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
-    """Yield each problem's coefficients, the class weights of their rows, and its number of rows."""
+    """Yield each problem's coefficients, their rows' class weights, and its number of rows."""
     if not len(problem.labels):
         yield model.dual_coef[0], np.ones(len(model.support)), len(problem.y)
         return
@@ -69,7 +69,8 @@ def _summary(problem: Problem, trained: Trained) -> Iterator[str]:
                 else f"epsilon = {(report.levels[0] - report.levels[1]) / 2:f}"
             )
         yield f"obj = {-report.objective / report.margin**2:f}, rho = {rho:f}"
-        yield f"nSV = {np.count_nonzero(coef)}, nBSV = {np.sum(np.abs(coef) >= C * weights * (1 - 1e-12))}"
+        is_bounded = np.abs(coef) >= C * weights * (1 - 1e-12)
+        yield f"nSV = {np.count_nonzero(coef)}, nBSV = {is_bounded.sum()}"
     if len(problem.labels):
         yield f"Total nSV = {len(model.support)}"
 

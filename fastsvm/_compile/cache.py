@@ -2,7 +2,7 @@
 
 Numba's own cache goes stale when a callee in another file changes, fails when no folder is
 writable, and shares one index between signatures, which concurrent processes can corrupt. Here each
-signature is one self-contained file, renamed into place, in a folder named by a hash of all sources.
+signature is one self-contained file, renamed into place, in a folder named by the sources' hash.
 """
 
 from __future__ import annotations

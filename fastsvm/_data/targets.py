@@ -40,8 +40,8 @@ def check_labels(y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     numeric = y.dtype.kind in "fc" or (y.dtype == object and all(isinstance(v, float) for v in y))
     if numeric and (fractions := np.flatnonzero(finite_vector(y, "y") % 1)).size:
         raise ValueError(
-            f"Unknown label type: continuous (y[{fractions[0]}] is {y[fractions[0]]}). A classifier "
-            "needs discrete classes; use a regressor such as SVR for a continuous target."
+            f"Unknown label type: continuous (y[{fractions[0]}] is {y[fractions[0]]}). "
+            "A classifier needs discrete classes; use a regressor for a continuous target."
         )
     try:
         classes, codes = np.unique(y, return_inverse=True)
@@ -50,7 +50,7 @@ def check_labels(y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     except TypeError:
         kinds = sorted({type(label).__name__ for label in y})
         raise ValueError(
-            f"Unknown label type: y mixes {kinds}. Labels must be sortable, and none may be missing."
+            f"Unknown label type: y mixes {kinds}. Labels must be sortable and not missing."
         ) from None
     return classes, codes
 

@@ -1,4 +1,4 @@
-"""What all estimators share: checks at the boundary, all-or-nothing fitting, plain state, scores."""
+"""What all estimators share: input checks, all-or-nothing fitting, plain state, scores."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class FitStats(NamedTuple):
 
 
 class available_if:
-    """Offer a method only while `reason(self)` gives no reason against it, so `hasattr` can tell."""
+    """Offer a method only while `reason(self)` has nothing against it, so `hasattr` can tell."""
 
     def __init__(self, reason: Callable[[Any], str | None]) -> None:
         self._reason = reason

@@ -264,8 +264,8 @@ class NuSVC(KernelClassifier):
         if self.nu > largest_nu * (1 + 1e-12):
             light, heavy = plan.attributes["classes_"][[totals.argmin(), totals.argmax()]].tolist()
             raise ValueError(
-                f"The specified nu is infeasible: class {light!r} has weight {totals.min():g} against "
-                f"{totals.max():g} for class {heavy!r}, so nu can be at most "
+                f"The specified nu is infeasible: class {light!r} has weight {totals.min():g} "
+                f"against {totals.max():g} for class {heavy!r}, so nu can be at most "
                 f"{largest_nu * (1 + 1e-13):.12g}, not {self.nu:g}."
             )
         return plan

@@ -87,7 +87,7 @@ class LinearMachine(Estimator):
         return weights, {"n_iter_": max(iterations), "fit_stats_": stats}
 
     def _apply(self, X: Any, finish: Finish) -> np.ndarray:
-        """Return `finish` of the decision values. Users may have replaced `coef_`, so it is checked."""
+        """Return `finish` of the decision values. Users may have replaced `coef_`."""
         rows = self._open_for_prediction(X)
         coef = self.coef_.toarray() if is_sparse(self.coef_) else self.coef_
         planes = np.ascontiguousarray(np.atleast_2d(coef).T, np.float64)

@@ -170,8 +170,8 @@ class PrimalSVC(LinearMachine, Classifier):
         """Make one pass over a batch of a stream; needs ``solver="sgd"``.
 
         The objective is over all the rows passed so far, so C means what it does in `fit` on all
-        of them. A row that is passed again counts again: for k passes over the same data, use C / k.
-        One pass cannot tell how near the optimum it is, so `fit_stats_` has no gap and nothing warns.
+        of them. A row that is passed again counts again: for k passes over the data, use C / k.
+        One pass cannot tell how near the optimum it is: `fit_stats_` has no gap, and nothing warns.
 
         Parameters
         ----------
@@ -226,7 +226,7 @@ class PrimalSVC(LinearMachine, Classifier):
     def set_partial_fit_request(
         self, *, sample_weight: Any = UNCHANGED, classes: Any = UNCHANGED
     ) -> PrimalSVC:
-        """Say whether meta-estimators should route these to `partial_fit`, as `set_fit_request` does.
+        """Say whether meta-estimators should route these to `partial_fit`; see `set_fit_request`.
 
         Returns
         -------

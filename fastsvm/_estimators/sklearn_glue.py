@@ -1,4 +1,4 @@
-"""All that scikit-learn asks of an estimator. It is imported only inside the calls that it makes."""
+"""All that scikit-learn asks of an estimator. It is imported only inside its own calls."""
 
 from __future__ import annotations
 

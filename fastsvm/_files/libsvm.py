@@ -131,7 +131,7 @@ def _read_vectors(
         raise text.error(len(text.content), "the last line has no end: the file may be cut short.")
     coef, vectors, offsets = parse_rows(text, start, width)
     if len(vectors) != count:
-        cause = f"total_sv is {count}, but {len(vectors)} vectors follow: the file is cut short or damaged."
+        cause = f"total_sv is {count}, but {len(vectors)} vectors follow: is it cut short?"
         raise text.error(len(text.content) - 1, cause)
     if np.isnan(coef).any():
         raise text.error(offsets[0], "the support vectors have no coefficients.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterable
 from typing import IO, NamedTuple
@@ -61,7 +62,7 @@ def _cause(line: str, token: str, is_first: bool) -> str:
 def _scan_piece(text: Text, start: int, stop: int, width: int) -> Scanned:
     content = np.frombuffer(text.content, np.uint8)
     lines, colons = (int(np.count_nonzero(content[start:stop] == byte)) for byte in b"\n:")
-    lines = min(lines, (stop - start) // max(width, 1) + 1) if width > 1 else lines
+    lines = min(lines, (stop - start) // width + 1)  # each leading number takes room in the text
     out = Scanned(
         np.empty((lines, width)),
         np.empty(lines, np.int64),
@@ -154,5 +155,5 @@ def write_rows(
             for i, v in zip((rows.indices + first_index).tolist(), rows.data.tolist())
         ]
         bounds = rows.indptr.tolist()
-        lines = (next(leading) + "".join(pairs[a:b]) + end for a, b in zip(bounds, bounds[1:]))
+        lines = (next(leading) + "".join(pairs[a:b]) + end for a, b in itertools.pairwise(bounds))
         file.write("".join(lines).encode())

@@ -1,6 +1,6 @@
 """The compiled scanner of lines like `1 qid:3 2:0.5 7:1e-3 # comment`.
 
-It only finds faults; `rows` explains them. The text must end with a newline, which stops every loop.
+It only finds faults; `rows` explains them. The text must end with a newline, which stops each loop.
 """
 
 from __future__ import annotations
@@ -100,7 +100,7 @@ def _number(text: np.ndarray, start: int, out: Scanned, place: int) -> tuple[int
 def _scan_leading(text: np.ndarray, at: int, out: Scanned, row: int) -> int:
     """Read the label or the coefficients, and pass over a query id. A fault at p returns ~p."""
     width = out.leading.shape[1]
-    is_bare = item(text, _digits(text, at, 0)[0]) == _COLON
+    is_bare = width == 1 and item(text, _digits(text, at, 0)[0]) == _COLON
     for column in range(width):
         end, value = (at, np.nan) if is_bare else _number(text, at, out, ~(row * width + column))
         if end < 0:

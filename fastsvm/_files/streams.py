@@ -68,10 +68,8 @@ def writing(path: Any) -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def _draft(path: str) -> Iterator[IO[bytes]]:
-    if (
-        (path.startswith("/dev/")
-        and not path.startswith("/dev/shm/"))
-        or (os.path.exists(path) and not os.path.isfile(path))
+    if (path.startswith("/dev/") and not path.startswith("/dev/shm/")) or (
+        os.path.exists(path) and not os.path.isfile(path)
     ):
         with open(path, "ab") as stream:  # a device or a pipe cannot be replaced
             yield stream

@@ -27,8 +27,8 @@ def function_address(function: Callable[..., Any]) -> int:
     except Exception as error:
         name = getattr(function, "__name__", repr(function))
         raise TypeError(
-            f"Numba cannot compile {name} as a kernel. It must take two read-only 1-D float64 arrays "
-            "and return a number, in nopython mode. A function k(A, B) on blocks of rows needs no "
-            f"compiling: pass that as kernel= instead.\nNumba said: {error}"
+            f"Numba cannot compile {name} as a kernel. It must take two read-only 1-D float64 "
+            "arrays and return a number, in nopython mode. A function k(A, B) on blocks of rows "
+            f"needs no compiling: pass that as kernel= instead.\nNumba said: {error}"
         ) from None
     return address_of(compiled, _ROW, _ROW)

@@ -17,13 +17,13 @@ _call_kernel = caller(types.float64)
 
 @inline
 def _place(gram: Samples, sample: int) -> int:
-    """A stored matrix may be in another order than its samples; then `bounds` says where each is."""
+    """A stored matrix may be in another order than its samples, which `bounds` then gives."""
     return item(gram.bounds, sample) if len(gram.bounds) else sample
 
 
 @routine
 def pack_ids(box: Any, ids: np.ndarray) -> None:
-    """Note where the columns' samples are, and in `norms` which vectors of them are unbroken runs."""
+    """Note where the columns' samples are, and in `norms` which vectors are unbroken runs."""
     columns, is_run = box[0].ids, box[0].norms[0]
     note_columns(columns, ids)
     for first in range(0, whole_strips(len(ids)), lanes(is_run)):

@@ -10,8 +10,8 @@ import numpy as np
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import VECTOR_BYTES, fma, lane_sum, lanes, load, load_like, splat, widen
 from fastsvm._compile.threads import run_tasks
+from fastsvm._gram.interface import Source
 from fastsvm._gram.layout import Evaluator, fill, whole_strips
-from fastsvm._gram.source import Source
 
 _TASK_NANOSECONDS = 2e7
 

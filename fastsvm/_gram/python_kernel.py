@@ -10,8 +10,9 @@ import numpy as np
 from fastsvm._data.checks import is_sparse
 from fastsvm._data.matrix import Csr
 from fastsvm._gram import layout
+from fastsvm._gram.interface import Columns
 from fastsvm._gram.layout import Evaluator
-from fastsvm._gram.source import Columns, MeasuredDiagonal
+from fastsvm._gram.source import MeasuredDiagonal
 
 _MOST_BLOCK_ENTRIES = 2**20
 

@@ -1,192 +1,33 @@
-"""A kernel bound to data at one precision: the source of every Gram entry."""
+"""A kernel bound to dense, sparse or stored data at one precision, and the choice among them."""
 
 from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from fastsvm._compile.indirect import Box
-from fastsvm._compile.simd import aligned_empty
-from fastsvm._data.identity import representatives
 from fastsvm._data.matrix import Csr, Matrix, as_csr, as_dense, read_only
 from fastsvm._gram import layout
 from fastsvm._gram.dense import measure_dense, pack_dense
-from fastsvm._gram.entrywise import measure_custom, measure_stored, pack_ids
 from fastsvm._gram.formula import (
-    LINEAR,
     Formula,
     amplification,
     is_radial,
     measures,
-    on_diagonal,
-    stack_depth,
 )
+from fastsvm._gram.interface import FLOAT32, FLOAT64, Source
 from fastsvm._gram.layout import (
-    Evaluator,
-    Packing,
     Postings,
     Samples,
-    routine_address,
-    whole_strips,
 )
-from fastsvm._gram.program import run_program
 from fastsvm._gram.sparse import Vocabulary, measure_sparse, pack_sparse
-
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 _NORMS_FROM_WIDTH = 8  # below this, subtracting directly costs no more
 _NORMS_UP_TO_EXPONENT = 16.0  # of gamma |x|^2, beyond which the norms cancel too many digits
 _BATCHES_FROM_WIDTH = 96  # beyond this, one row at a time is bound by loading the panels
-
-
-class Source:
-    """What the solver knows of a kernel and its data. Subclasses supply the routines."""
-
-    X: Any
-    formula: Formula = LINEAR
-    dtype = FLOAT64
-    samples: Samples
-    pack_routine: Any = pack_ids
-    measure_routine: Any = measure_stored
-    #: Whether compiled code can compute rows without handing them back to Python.
-    is_compiled = True
-    #: Whether `encode` leaves dense queries where they are, and derives nothing from them.
-    reads_in_place = False
-    #: Rough nanoseconds for one entry.
-    cost = 0.5
-    #: Whether a row alone costs about as little as a row in a batch.
-    serves_single_rows = True
-    #: The queries and columns of a block that stays in the CPU's caches.
-    tile_shape: tuple[int, int] = 4, 1024
-    #: Packed features for each column.
-    panel_width = 0
-
-    def encode(self, X: Any) -> Samples:
-        """Bring further rows into the form of `samples`."""
-        return layout.dense_samples(X)
-
-    def postings(self, entries: int) -> Postings:
-        """Allocate an inverted index."""
-        return layout.no_postings(self.dtype)
-
-    def index_entries(self, ids: np.ndarray) -> int:
-        """Count the entries that the inverted index of the samples `ids` has."""
-        return 0
-
-    def columns(self, ids: np.ndarray) -> Columns:
-        """Pack the samples `ids` as columns."""
-        columns = self.reserve(len(ids), self.index_entries(ids))
-        columns.pack(ids)
-        return columns
-
-    def reserve(self, count: int, entries: int) -> Columns:
-        """Allocate room for any `count` columns with up to `entries` index entries."""
-        return Columns(self, count, entries)
-
-    def new_tile(self) -> np.ndarray:
-        """Allocate scratch for one block of `tile_shape`, and the kernel's stack."""
-        height, span = self.tile_shape
-        span += 16  # rows a power of two apart would compete for the same cache sets
-        return aligned_empty(height * self.depth * span, self.dtype).reshape(-1, span)
-
-    @cached_property
-    def depth(self) -> int:
-        """How many rows of scratch the computation of one row needs."""
-        return stack_depth(self.formula)
-
-    @cached_property
-    def box(self) -> Box:
-        """`samples`, ready to be queries."""
-        return Box(self.samples)
-
-    @cached_property
-    def program(self) -> np.ndarray:
-        """The formula with the addresses of its routines."""
-        rows = []
-        for step in self.formula:
-            routine = measure_custom if step.operation == layout.CUSTOM else self.measure_routine
-            rows.append((*step, routine_address(routine, "measure", self.dtype)))
-        return np.array(rows, layout.STEP)
-
-    @cached_property
-    def squared_norms(self) -> np.ndarray:
-        """|x|^2 for each sample, as the routines see it."""
-        raise NotImplementedError
-
-    @cached_property
-    def diagonal(self) -> np.ndarray:
-        """k(x, x) for each sample."""
-        return on_diagonal(self.formula, self.squared_norms)
-
-    @cached_property
-    def sizes(self) -> np.ndarray:
-        """An s for each sample with |k(x, z)| <= s(x) s(z)."""
-        return np.sqrt(on_diagonal(self.formula, self.squared_norms, bound=True))
-
-    @cached_property
-    def largest_size(self) -> float:
-        """The largest of `sizes`."""
-        return float(self.sizes.max())
-
-    @cached_property
-    def representatives(self) -> np.ndarray:
-        """For each sample, the first that is known to equal it."""
-        has_features = self.is_compiled and self.measure_routine is not measure_stored
-        return representatives(self.X) if has_features else np.arange(len(self.X))
-
-    @cached_property
-    def rounding(self) -> float:
-        """The likely largest error in k(x, z), over s(x)."""
-        return float(np.finfo(self.dtype).eps / 2 * self._amplification() * self.largest_size)
-
-    def _amplification(self) -> float:
-        return 1.0
-
-    @property
-    def exact(self) -> Source:
-        """The same kernel and data in float64."""
-        return self if self.dtype == FLOAT64 else self._in_float64
-
-    @cached_property
-    def _in_float64(self) -> Source:
-        return bind(self.formula, self.X, FLOAT64)
-
-
-class Columns:
-    """Samples of a source, packed to be the columns of blocks."""
-
-    #: How many rows `serve` may be asked for at once.
-    most_rows = 2**62
-
-    def __init__(self, source: Source, count: int, entries: int) -> None:
-        room, dtype = whole_strips(count), source.dtype
-        panels = aligned_empty(room * source.panel_width, dtype)
-        ids, norms = np.empty(room, np.int64), np.empty((2, room), dtype)
-        packing = Packing(
-            source.program, source.samples, ids, panels, norms, source.postings(entries)
-        )
-        self.source, self._box = source, Box(packing)
-        self._routines = (
-            routine_address(source.pack_routine, "pack", dtype),
-            routine_address(run_program, "fill", dtype),
-        )
-        self.evaluator = Evaluator(*self._routines, self._box.address, source.box.address)
-
-    def pack(self, ids: np.ndarray) -> None:
-        """Make the samples `ids` the columns."""
-        layout.pack(self.evaluator, ids)
-
-    def serve(self, ids: np.ndarray) -> tuple[Evaluator, np.ndarray]:
-        """Make ready the rows that a solver step needs; return how to `fill` them, and as which ids."""
-        return self.evaluator, ids
-
-    def against(self, X: Any) -> tuple[Evaluator, object]:
-        """Return an evaluator whose queries are the rows of `X`, and what keeps it valid."""
-        queries = Box(self.source.encode(X))
-        return Evaluator(*self._routines, self._box.address, queries.address), queries
+_DENSE_FROM_SHARE = 0.3
+_MOST_CUSTOM_VALUES = 2**27
 
 
 def _squares(X: np.ndarray) -> np.ndarray:
@@ -372,10 +213,6 @@ def require_symmetric(gram: np.ndarray, what: str) -> None:
                 f"{what} is not symmetric: K[{i}, {j}] is {gram[i, j]:.6g}, but K[{j}, {i}] is "
                 f"{gram[j, i]:.6g}. A kernel must be; consider (K + K.T) / 2."
             )
-
-
-_DENSE_FROM_SHARE = 0.3
-_MOST_CUSTOM_VALUES = 2**27
 
 
 def bind_in_float32(formula: Formula, X: Matrix) -> Source:

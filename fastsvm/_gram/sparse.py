@@ -1,8 +1,9 @@
 """Dot products and distances between sparse rows and packed columns.
 
-Features are renumbered. The `width` *frequent* ones come first and are packed in dense panels, where
-a query's non-zeros meet whole vectors of columns. The *rare* ones go in an inverted index. Row r has
-its frequent entries from bounds[2r] and its rare ones from bounds[2r + 1] to bounds[2r + 2].
+Features are renumbered. The `width` *frequent* ones come first and are packed in dense panels,
+where a query's non-zeros meet whole vectors of columns. The *rare* ones go in an inverted index.
+Row r has its frequent entries from bounds[2r], and its rare ones from bounds[2r + 1] to
+bounds[2r + 2].
 
 Either way, only features that the query has are visited, using
 |x - z|^2 = |x|^2 + |z|^2 - 2 x.z   and   |x - z|_1 = |x|_1 + |z|_1 - sum(|x| + |z| - |x - z|).

@@ -8,8 +8,8 @@ from fastsvm._compile.jit import jit
 from fastsvm._compile.simd import item, store
 from fastsvm._compile.threads import run_tasks
 from fastsvm._data.matrix import Matrix
+from fastsvm._gram.interface import Source
 from fastsvm._gram.layout import STRIP, Evaluator, fill, whole_strips
-from fastsvm._gram.source import Source
 
 _BAND = 3 * STRIP
 
@@ -25,7 +25,7 @@ def _fill_band(
     span: int,
     gram: np.ndarray,
 ) -> None:
-    """Put the rows of `ids` in `gram[first:]`; with `mirror`, from the diagonal on and transposed."""
+    """Put the rows of `ids` in `gram[first:]`; with `mirror`, from the diagonal on, twice."""
     for left in range(first * mirror, gram.shape[1], span):
         right = left + span if left + span < gram.shape[1] else gram.shape[1]
         for top in range(0, len(ids), height):

@@ -18,8 +18,8 @@ _MEMORY = 30
 class Newton:
     """Newton directions: by conjugate gradients, until the explicit Hessian would cost less.
 
-    That Hessian is then updated with only the rows whose curvature has changed. It is indifferent to
-    how the features are scaled or correlated.
+    That Hessian is then updated with only the rows whose curvature has changed. It is indifferent
+    to how the features are scaled or correlated.
     """
 
     def __init__(self, design: Design) -> None:

@@ -1,7 +1,8 @@
 """The L1 penalty: minimise |w|_1 plus a smooth loss, a feature at a time.
 
-Sweeps over the features find which weights are not zero (Yuan, Chang, Hsieh and Lin, JMLR 2010), and
-Newton steps on those finish. The dual asks for |X'b| <= 1 in every feature, which scaling b provides.
+Sweeps over the features find which weights are not zero (Yuan, Chang, Hsieh and Lin, JMLR 2010),
+and Newton steps on those finish. The dual asks for |X'b| <= 1 in every feature, which scaling b
+provides.
 """
 
 from __future__ import annotations

@@ -5,9 +5,9 @@ For a row with score s = x . w, the loss is the largest value over lower <= b <=
     b (target - s) - epsilon |b| - softness b^2 / 2.
 
 A hinge has target y, b between 0 and y C, and no softness; its square has no far bound and softness
-1 / 2C. Regression has a box on both sides of zero. The primal is |w|^2 / 2 plus the losses. The dual
-is the sum of b target - epsilon |b| - softness b^2 / 2, less |X'b|^2 / 2, and lies below it, so
-their gap bounds how far w is from optimal. `tol` is that gap's share of the primal.
+1 / 2C. Regression has a box on both sides of zero. The primal is |w|^2 / 2 plus the losses. The
+dual is the sum of b target - epsilon |b| - softness b^2 / 2, less |X'b|^2 / 2, and lies below it,
+so their gap bounds how far w is from optimal. `tol` is that gap's share of the primal.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class Loss(NamedTuple):
     def of(
         cls, y: np.ndarray, price: np.ndarray, squared: bool, epsilon: float | None = None
     ) -> Loss:
-        """Make a hinge on y = +1 or -1, or with `epsilon` a tube; `price` is C times the weights."""
+        """Make a hinge on y = +1 or -1, or with `epsilon` a tube; `price` is C times weight."""
         reach = np.where(price > 0, np.inf, 0.0) if squared else price
         softness = 0.5 / np.where(price > 0, price, 1.0) if squared else np.zeros(len(y))
         if epsilon is not None:
@@ -50,7 +50,7 @@ class Loss(NamedTuple):
         return bool(self.softness[0] > 0)
 
     def near(self, coef: np.ndarray, softness: float | np.ndarray) -> Loss:
-        """Smooth the loss by charging softness (b - coef)^2 / 2, which leaves an optimal b optimal."""
+        """Smooth the loss by charging softness (b - coef)^2 / 2. An optimal b stays optimal."""
         return self._replace(
             target=self.target + softness * coef, softness=self.softness + softness
         )
@@ -167,5 +167,5 @@ class Progress:
         return Outcome.CONVERGED if outcome is not None and self.gap <= self.tol else outcome
 
     def finish_exactly_if_tiny(self, values: int) -> None:
-        """On so few values the last digits cost nothing, and make equal problems give equal models."""
+        """On so few values the last digits cost nothing, and give equal problems equal models."""
         self.aim = 0.0 if values <= _TINY else self.tol

@@ -1,6 +1,6 @@
 """Minimise the primal by line searches along Newton or quasi-Newton directions.
 
-A hinge has a kink, so it is reached through a sequence of smooth problems: the method of multipliers.
+A hinge has a kink, so it is reached through smooth problems in turn: the method of multipliers.
 Each charges b for straying from the last one's b. That rounds the kink without moving the optimum,
 so the smoothing need not vanish for the sequence to converge.
 """
@@ -44,7 +44,7 @@ class _Descent:
         return np.append(w[:-1], 0.0) if self.free_intercept else w
 
     def look(self, loss: Loss) -> tuple[float, float]:
-        """Update b and the gradient; return the objective and its own duality gap, |gradient|^2 / 2."""
+        """Update b and the gradient; return the objective and its gap, |gradient|^2 / 2."""
         total, penalised = (
             respond(loss, self.scores, self.coef, self._curvature),
             self.penalised(self.w),
@@ -117,7 +117,7 @@ def descend_primal(
     directions: Newton | Lbfgs,
     coef: np.ndarray | None = None,
 ) -> None:
-    """Improve `progress`'s point, whose b is `coef` if known. With `Lbfgs` the intercept is free."""
+    """Improve `progress`'s point, whose b is `coef` if known. `Lbfgs` frees the intercept."""
     descent = _Descent(design, directions, progress.w)
     if loss.is_smooth:
         _minimise_smooth(descent, loss, progress)

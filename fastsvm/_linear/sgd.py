@@ -1,10 +1,11 @@
 """Averaged stochastic subgradient steps on |w|^2 / 2 + sum(price x hinge), with a free intercept.
 
 With T the total price of the rows that the objective is over, and t that of all the steps so far, a
-row of price c moves w by rate x c (y x - w / T), where y x counts only inside the margin. The rate is
-1 / (t / T + damping sqrt(p)), where p is the part of t that was inside the margin: the first term
-suits the objective's curvature and the second tames the early steps.
- Iterates are averaged with weights c t. Within one sweep w is held as scale x v, and the
+row of price c moves w by rate x c (y x - w / T), where y x counts only inside the margin. The rate
+is 1 / (t / T + damping sqrt(p)), where p is the part of t that was inside the margin: the first
+term suits the objective's curvature and the second tames the early steps.
+
+Iterates are averaged with weights c t. Within one sweep w is held as scale x v, and the
 weighted sum of iterates as total x v - u, so that a step touches only its row's non-zeros.
 """
 

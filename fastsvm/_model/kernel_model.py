@@ -14,9 +14,10 @@ from fastsvm._data.matrix import Csr, Matrix, as_csr, read_only
 from fastsvm._data.statistics import product, shifted
 from fastsvm._gram.expansion import Expansion
 from fastsvm._gram.formula import measures
+from fastsvm._gram.interface import FLOAT64, Source
 from fastsvm._gram.layout import CUSTOM, DOT
 from fastsvm._gram.python_kernel import PythonSource
-from fastsvm._gram.source import FLOAT64, Source, StoredSource, bind, bind_in_float32
+from fastsvm._gram.source import StoredSource, bind, bind_in_float32
 from fastsvm._model.pairs import dual_line, join_classes, pair_numbers, undecided
 from fastsvm._model.streaming import Finish, stream
 from fastsvm.kernels import Kernel, Linear

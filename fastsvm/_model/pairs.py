@@ -19,9 +19,10 @@ def require_room_for_pairs(classes: int, rows: int) -> None:
     """Refuse a problem whose pairs could not be held, before any memory is taken for them."""
     if classes > MOST_CLASSES or (classes - 1) * rows > _MOST_COEFFICIENTS:
         raise ValueError(
-            f"Too many classes: {classes} in {rows} rows make {classes * (classes - 1) // 2} pairs. "
-            f"One against one takes at most {MOST_CLASSES} classes, and {_MOST_COEFFICIENTS} for "
-            "(classes - 1) x rows. Use a regressor if y is a quantity, or else LinearSVC."
+            f"Too many classes: {classes} in {rows} rows make {classes * (classes - 1) // 2} "
+            f"pairs. One against one takes at most {MOST_CLASSES} classes, and "
+            f"{_MOST_COEFFICIENTS} for (classes - 1) x rows. Use a regressor if y is a quantity, "
+            "or else LinearSVC."
         )
 
 
@@ -86,7 +87,7 @@ def undecided(values: np.ndarray, doubt: np.ndarray, count: int) -> np.ndarray:
 
 
 def winners(values: np.ndarray, count: int, break_ties: bool = False) -> np.ndarray:
-    """Return each row's class. A value of zero favours the later class, and tied votes the first."""
+    """Return each row's class. A zero favours the later class, and tied votes the first."""
     if count == 2:
         return (values[:, 0] >= 0.0).view(np.int8)
     return class_scores(values, count, break_ties).argmax(axis=1)

@@ -10,8 +10,9 @@ import numpy as np
 
 from fastsvm._data.matrix import Csr, as_dense
 from fastsvm._data.statistics import distant_origin, shifted
+from fastsvm._gram.interface import Source
 from fastsvm._gram.python_kernel import PythonSource
-from fastsvm._gram.source import Source, StoredSource, require_symmetric
+from fastsvm._gram.source import StoredSource, require_symmetric
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm._model.pairs import class_pairs, dual_line
 from fastsvm._model.probability import FOLDS, fit_sigmoid

@@ -199,7 +199,7 @@ class GridSearch(Parameterised):
             started = time.perf_counter()
             fitted["best_estimator_"] = estimators[best].fit(X, y, sample_weight)
             fitted["refit_time_"] = time.perf_counter() - started
-        self.__dict__ = self.get_params(deep=False) | fitted
+        self.__dict__ = {k: v for k, v in vars(self).items() if not k.endswith("_")} | fitted
         return self
 
     def _study(

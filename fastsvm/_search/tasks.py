@@ -77,7 +77,7 @@ def run(
     executor: Executor | None,
     report: Callable[[list[Trial]], None],
 ) -> None:
-    """Evaluate every task, and report each one's trials as it ends. The data travels once a task."""
+    """Evaluate every task, and report its trials as it ends. The data travels once a task."""
     rows = len(study.X)
     if executor is None:
         workers, lock = _local_workers(rows, tasks), threading.Lock()

@@ -14,8 +14,8 @@ import numpy as np
 
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import item, store
+from fastsvm._gram.interface import FLOAT32
 from fastsvm._gram.layout import Evaluator, fill, pack, whole_strips
-from fastsvm._gram.source import FLOAT32
 from fastsvm._solver.block import Block
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.precision import DRIFT, FLOAT32_AIM

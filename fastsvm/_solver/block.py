@@ -7,8 +7,8 @@ import numpy as np
 from fastsvm._compile.jit import jit
 from fastsvm._compile.simd import aligned_empty
 from fastsvm._compile.threads import run_tasks, threads_for
+from fastsvm._gram.interface import Source
 from fastsvm._gram.layout import Evaluator, fill, whole_strips
-from fastsvm._gram.source import Source
 from fastsvm._solver import smo
 from fastsvm._solver.cache import RowCache, copy_rows
 

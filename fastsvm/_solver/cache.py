@@ -35,7 +35,7 @@ class RowCache(NamedTuple):
 
     @classmethod
     def over(cls, memory: np.ndarray, key_count: int, length: int, keys: np.ndarray) -> RowCache:
-        """Lay a cache of rows of `length` over flat `memory`, which already holds those of `keys`."""
+        """Lay a cache of rows of `length` over flat `memory`, which holds those of `keys`."""
         capacity = min(len(memory) // length, key_count)
         held = min(len(keys), capacity)
         slots, slot_of = np.empty(capacity + 1, _SLOT), np.full(key_count, -1)

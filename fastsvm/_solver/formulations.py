@@ -63,7 +63,7 @@ class Formulation:
         return coef / margin, sum(solution.levels) / len(solution.levels) / margin
 
     def fitted_values(self, solution: Solution) -> np.ndarray:
-        """Return the decision function at each variable, to the accuracy of the solver's own rows."""
+        """Return the decision function at each variable, to the accuracy of the solver's rows."""
         variables, level = solution.variables, sum(solution.levels) / len(solution.levels)
         return (variables["target"] - variables["gradient"] + level) / self.margin(solution)
 

@@ -1,8 +1,8 @@
 """A start for large problems whose support vectors mostly end at a bound.
 
-Blocks find such vectors only a few at a time. A random eighth of the rows, with boxes eight times as
-wide, poses nearly the same problem at a sixty-fourth of the cost. Its solution ranks all variables,
-and those that it ranks worst start at their bounds, up to the same total on each side of zero.
+Blocks find such vectors only a few at a time. A random eighth of the rows, with boxes eight times
+as wide, poses nearly the same problem at a sixty-fourth of the cost. Its solution ranks all the
+variables, and the worst start at their bounds, up to the same total on each side of zero.
 """
 
 from __future__ import annotations

@@ -12,8 +12,8 @@ import numpy as np
 
 from fastsvm._compile.simd import aligned_empty
 from fastsvm._compile.threads import run_tasks, threads_for
+from fastsvm._gram.interface import Source
 from fastsvm._gram.layout import whole_strips
-from fastsvm._gram.source import Source
 from fastsvm._solver import update
 from fastsvm._solver.block import Block, Cached, block_sizes, whole_limit
 from fastsvm._solver.cache import REQUEST, RowCache, copy_rows, look_up

@@ -160,7 +160,7 @@ def _line_search(basis: Basis, variables: np.ndarray, tile: Tile, levels: np.nda
 
 @inline
 def _worst_violator(basis: Basis, variables: np.ndarray, levels: np.ndarray, least: float) -> int:
-    """Update `levels` from the basis; return the variable that strays most from its level, or -1."""
+    """Update `levels` from the basis; return the variable furthest from its level, or -1."""
     for m in range(basis.members[-1]):
         v = variables[basis.members[m]]
         levels[v.group] = v.gradient

@@ -7,7 +7,8 @@ import numpy as np
 from fastsvm._data.matrix import Matrix
 from fastsvm._gram.expansion import Expansion
 from fastsvm._gram.formula import Formula
-from fastsvm._gram.source import FLOAT64, Source, bind, bind_in_float32
+from fastsvm._gram.interface import FLOAT64, Source
+from fastsvm._gram.source import bind, bind_in_float32
 from fastsvm._solver.level import Level
 from fastsvm._solver.selection import Violators
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._compile.threads import run_tasks
-from fastsvm._gram.source import Source, StoredCopy
+from fastsvm._gram.interface import Source
+from fastsvm._gram.source import StoredCopy
 from fastsvm._gram.whole import whole_gram
 from fastsvm._solver.batch import solve_batch
 from fastsvm._solver.block import Block, batch_limit

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastsvm._gram.source import FLOAT32, Source
+from fastsvm._gram.interface import FLOAT32, Source
 from fastsvm._solver.guess import is_mostly_bounded, start_from_sample, thinned
 from fastsvm._solver.level import Level, WholeLevel, top_level
 from fastsvm._solver.monitor import Monitor
@@ -198,17 +198,17 @@ class Solver:
         return Outcome.STALLED if needs_float64 else None
 
     def _margin_is_lost(self, level: Level) -> bool:
-        """Whether the mean of y f, which is |w|^2 / sum(|b|), is too small for the rows' precision."""
+        """Whether the mean of y f, which is |w|^2 / sum(|b|), is lost in the rows' rounding."""
         safety = 10 if level.source.dtype == FLOAT32 else 0.1
         return not self._unit and abs(level.objective) <= safety * level.doubt * self._sums[0]
 
     def _round(self, level: Level, goal: float) -> None:
-        """Improve `level` directly, or through a shrunk level of the variables that still matter."""
+        """Improve `level` directly, or through a level of the variables that still matter."""
         assert self._top is not None
         support = sum(state.support for state in self._top.surveys)
         self._monitor.report(level.gap, self._tol, support)
         violators = Violators(level.variables, level.surveys)
-        # A crawl is often a tug between shrunk variables and the rest, which Newton must see at once.
+        # A crawl is often a tug between shrunk variables and the rest; Newton must see both.
         may_shrink = self._settings.shrinking and not (
             self._stepper.crawls and isinstance(level, WholeLevel)
         )

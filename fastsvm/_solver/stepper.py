@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastsvm._gram.source import FLOAT64
+from fastsvm._gram.interface import FLOAT64
 from fastsvm._solver import newton, smo
 from fastsvm._solver.block import Block
 from fastsvm._solver.monitor import Monitor

@@ -199,10 +199,12 @@ def test_help_compiles_nothing_and_the_tools_need_no_scipy(tmp_path):
         sys.modules["scipy.sparse"] = None
         from fastsvm._cli.main import main
         from fastsvm._compile.jit import compile_seconds
-        statuses = [main([name, "--help"]) for name in ("demo", "train", "predict", "scale", "grid", "--version")]
+        names = "demo", "train", "predict", "scale", "grid", "--version"
+        statuses = [main([name, "--help"]) for name in names]
         assert compile_seconds() == 0
         os.chdir(sys.argv[1])
-        statuses += [main(words.split()) for words in ("scale two", "train two", "predict two two.model out")]
+        commands = "scale two", "train two", "predict two two.model out"
+        statuses += [main(words.split()) for words in commands]
         print(set(statuses))
     """
     printed = run_python(code, tmp_path)

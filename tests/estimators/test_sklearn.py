@@ -65,7 +65,8 @@ def test_importing_and_fitting_loads_no_optional_package():
     code = """
         import sys, fastsvm
         fastsvm.SVC().fit([[0], [1]], [0, 1]).predict([[2]])
-        print(sorted({"sklearn", "scipy.sparse", "pandas", "matplotlib", "dask"} & set(sys.modules)))
+        optional = {"sklearn", "scipy.sparse", "pandas", "matplotlib", "dask"}
+        print(sorted(optional & set(sys.modules)))
     """
     assert run_python(code) == "[]\n"
 

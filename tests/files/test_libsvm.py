@@ -14,7 +14,8 @@ from tests.reference import blobs, data_for, machine, mutations, values
 TYPES = ["SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"]
 KERNELS = ["linear", "poly", "rbf", "sigmoid", "precomputed"]
 CASES = [(name, 2) for name in TYPES] + [("SVC", 4), ("NuSVC", 3)]
-HEAD = "svm_type c_svc\nkernel_type linear\nnr_class 3\ntotal_sv 3\nrho 0 0 0\nlabel 7 2 5\nnr_sv 1 1 1\nSV\n"
+HEAD = "svm_type c_svc\nkernel_type linear\nnr_class 3\ntotal_sv 3\nrho 0 0 0\n"
+HEAD += "label 7 2 5\nnr_sv 1 1 1\nSV\n"
 CYCLE = HEAD + "1 -1 1:1 \n0 1 1:1 \n0 0 1:1 \n"  # at x = 1, each class wins one pair
 
 
@@ -125,6 +126,11 @@ def test_a_file_cut_anywhere_is_refused():
     for length in range(len(content)):
         with pytest.raises(ValueError, match="cut short"):
             load(io.BytesIO(content[:length]))
+
+
+def test_vectors_without_coefficients_are_refused():
+    with pytest.raises(ValueError, match="line 9"):
+        load(io.BytesIO((HEAD + "1:1\n" * 3).encode()))
 
 
 def test_mutated_files_give_a_model_or_a_clear_error():

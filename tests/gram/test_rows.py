@@ -7,7 +7,8 @@ import scipy.sparse
 from fastsvm import kernels as K
 from fastsvm._data.checks import check_matrix
 from fastsvm._gram import layout
-from fastsvm._gram.source import FLOAT32, FLOAT64, SparseSource, bind
+from fastsvm._gram.interface import FLOAT32, FLOAT64
+from fastsvm._gram.source import SparseSource, bind
 from fastsvm._gram.whole import whole_gram
 from tests.reference import dense, plain_kernel
 

@@ -99,9 +99,10 @@ def test_unscaled_features_are_solved_or_blamed(solver):
     assert all("Column 1" in str(warning.message) for warning in heard)
     if "dual" in solver:
         rows = np.column_stack([X / [1, 1e5], np.ones(60)]) * (2 * y - 1)[:, None]
-        scaled = lambda v: (
-            ((v / [1, 1e5, 1]) ** 2).sum() / 2 + (np.maximum(1 - rows @ v, 0) ** 2).sum()
-        )
+
+        def scaled(v):
+            return ((v / [1, 1e5, 1]) ** 2).sum() / 2 + (np.maximum(1 - rows @ v, 0) ** 2).sum()
+
         assert not heard
         assert objective(model, X, y) == pytest.approx(
             scipy.optimize.minimize(scaled, [0, 0, 0]).fun, rel=1e-4

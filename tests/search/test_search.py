@@ -171,9 +171,11 @@ def test_a_dask_cluster_gives_the_same_results_even_when_a_worker_dies(tmp_path)
 
         local = GridSearch(SVC(), grid, scoring=score).fit(X, y)
         settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-        with LocalCluster(n_workers=2, processes=True, **settings) as cluster, Client(cluster) as client:
+        cluster = LocalCluster(n_workers=2, processes=True, **settings)
+        with cluster, Client(cluster) as client:
             for scoring in score, die_once:
-                remote = GridSearch(SVC(), grid, scoring=scoring, executor=client.get_executor()).fit(X, y)
+                remote = GridSearch(SVC(), grid, scoring=scoring, executor=client.get_executor())
+                remote.fit(X, y)
                 print(np.array_equal(*(s.cv_results_["mean_test_score"] for s in (local, remote))))
             rows = dask.array.from_array(X, chunks=(100, -1))
             labels = rows.map_blocks(remote.best_estimator_.predict, drop_axis=1, meta=y[:0])

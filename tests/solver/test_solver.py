@@ -5,7 +5,8 @@ import scipy.sparse
 import fastsvm
 from fastsvm import SVC
 from fastsvm import kernels as K
-from fastsvm._gram.source import FLOAT32, FLOAT64, bind
+from fastsvm._gram.interface import FLOAT32, FLOAT64
+from fastsvm._gram.source import bind
 from fastsvm._solver import level, newton
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import VARIABLE, Outcome, Problem, Settings

@@ -1,0 +1,117 @@
+"""Measure what the table of compare.py leaves out: start-up, latency, threads and scale.
+
+    FASTSVM_DATA=FOLDER python asv_benchmarks/targets.py [SECTION ...]
+
+The `scale` section needs scikit-learn-intelex and Debian's dataset-fashion-mnist.
+"""
+
+import gzip
+import os
+import subprocess
+import sys
+import tempfile
+import timeit
+
+import numpy as np
+from benchmarks import hot_loops, resources, workloads
+from benchmarks.optimality import kkt_gap
+from benchmarks.timing import best_time, peak_megabytes
+from sklearn import datasets, svm
+
+import fastsvm
+
+FASHION = "/usr/share/datasets/fashion-mnist/train-{}-ubyte.gz"
+
+
+def start_up():
+    def seconds(script, folder):
+        env = {**os.environ, "NUMBA_CACHE_DIR": folder}
+        return timeit.timeit(
+            lambda: subprocess.run([sys.executable, "-c", script], env=env, check=True), number=1
+        )
+
+    ours = resources.FIRST_PREDICTION
+    theirs = ours.replace("fastsvm", "sklearn.svm")
+    with tempfile.TemporaryDirectory() as folder:
+        cold = seconds(ours, folder)
+        warm, peer = (min(seconds(script, folder) for _ in range(3)) for script in (ours, theirs))
+    print(f"first prediction: cold {cold:.1f} s, warm {warm:.2f} s, scikit-learn {peer:.2f} s")
+
+
+def latency():
+    data, iris = workloads.load("svmguide1"), datasets.load_iris(return_X_y=True)
+    for library in fastsvm, svm:
+        model, row = workloads.build("svmguide1", library).fit(data.X, data.y), data.X_test[:1]
+        actions = lambda m=model, r=row: m.predict(r), lambda lib=library: lib.SVC().fit(*iris)
+        one, fit = (min(timeit.repeat(action, number=20, repeat=30)) / 20e-6 for action in actions)
+        print(f"{library.__name__}: one row {one:.1f} us, fitting iris {fit:.0f} us")
+
+
+def rates():
+    for precision in "float32", "float64":
+        rows = hot_loops.QuickKernelRows()
+        rows.setup("784", precision)
+        ours = 2e-9 * 48 * 1024 * 784 / best_time(rows.time_batch, 0.5)[0]
+        square = np.ones((1500, 1500), precision)
+        blas = 2e-9 * 1500**3 / best_time(lambda a=square: a @ a, 0.5)[0] / os.cpu_count()
+        print(f"{precision} rows of 784 features: {ours:.0f} GFLOP/s a core, BLAS {blas:.0f}")
+
+
+def threads_and_shrinking():
+    for name in workloads.real_names(workloads.data_folder()):
+        X, y, *_ = workloads.load(name)
+        models = [
+            workloads.build(name, fastsvm, **change)
+            for change in ({}, {"n_jobs": 1}, {"shrinking": False})
+        ]
+        rounds = [
+            [best_time(lambda m=m, data=(X, y): m.fit(*data), 0.1)[0] for m in models]
+            for _ in range(3)
+        ]
+        usual, alone, unshrunk = np.min(rounds, axis=0)
+        print(
+            f"{name}: threads gain {alone / usual:.2f}x, shrinking {unshrunk / usual:.2f}x",
+            flush=True,
+        )
+
+
+def _two_classes(rows):
+    random = np.random.RandomState(0)
+    centres, cluster = random.randn(6, 20) * 0.9, random.randint(6, size=rows)
+    return centres[cluster] + random.randn(rows, 20), cluster % 2
+
+
+def _fit_at_scale(title, X, y, peer, **parameters):
+    seconds, model = best_time(lambda: fastsvm.SVC(**parameters).fit(X, y))
+    vectors, allowed = len(model.support_), 300 + 2 * X.nbytes / 2**20
+    peak = peak_megabytes(lambda: model.fit(X, y))
+    print(
+        f"{title}: {seconds:.3g} s, {vectors} support vectors, peak {peak:.0f} MB of {allowed:.0f}",
+        flush=True,
+    )
+    if peer:
+        print(f"  intelex {best_time(lambda: peer(**parameters).fit(X, y))[0]:.3g} s", flush=True)
+    return model
+
+
+def scale():
+    from sklearnex.svm import SVC
+
+    X, y = _two_classes(30_000)
+    print(f"  KKT gap {kkt_gap(_fit_at_scale('30,000 x 20', X, y, None, gamma=0.025), X, y):.2g}")
+    _fit_at_scale("300,000 x 20", *_two_classes(300_000), SVC, gamma=0.025)
+    model, many = fastsvm.SVC().fit(X[:2000], y[:2000]), np.zeros((2_000_000, 20), np.float32)
+    print(f"2,000,000 predictions: peak {peak_megabytes(lambda: model.predict(many)):.0f} MB")
+    with (
+        gzip.open(FASHION.format("images-idx3")) as images,
+        gzip.open(FASHION.format("labels-idx1")) as labels,
+    ):
+        X = np.frombuffer(images.read(), np.uint8, offset=16).reshape(-1, 784) / 255
+        y = np.frombuffer(labels.read(), np.uint8, offset=8)
+    _fit_at_scale("Fashion-MNIST", X, y, SVC, C=10, gamma=0.01)
+
+
+if __name__ == "__main__":
+    for section in start_up, latency, rates, threads_and_shrinking, scale:
+        if section.__name__ in sys.argv or len(sys.argv) == 1:
+            section()

@@ -1,0 +1,52 @@
+"""The examples in the docs run, and their links lead somewhere."""
+
+import doctest
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import fastsvm
+from tests.reference import ROOT
+
+PAGES = {path.name: path for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+TEXTS = {name: path.read_text("utf-8") for name, path in PAGES.items()}
+
+
+@pytest.mark.parametrize("page", sorted(name for name in PAGES if "```python" in TEXTS[name]))
+def test_examples(page, tmp_path):
+    def run(*arguments):
+        env = {**os.environ, "MPLBACKEND": "agg", "PYTHONPATH": str(ROOT)}
+        command = [sys.executable, "-W", "error::UserWarning:__main__", *arguments]
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    script = "\n".join(re.findall(r"```python\n(.*?)```", TEXTS[page], re.S))
+    (tmp_path / "example.py").write_text(script, "utf-8")
+    run("example.py")
+    for words, target in re.findall(r"(?m)^fastsvm ([a-z]+ -.*?)(?: > (\S+))?$", TEXTS[page]):
+        (tmp_path / (target or "printed")).write_text(run("-m", "fastsvm", *shlex.split(words)))
+    for figure in tmp_path.glob("*.png") if "FASTSVM_FIGURES" in os.environ else ():
+        shutil.copy(figure, os.environ["FASTSVM_FIGURES"])
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^)#]+)", TEXTS[page])]
+    assert links and not [(p, link) for p, link in links if not (PAGES[p].parent / link).exists()]
+
+
+def test_the_reference_names_everything_public():
+    names = [*fastsvm.__all__, *fastsvm.kernels.__all__, *fastsvm.plot.__all__]
+    assert not [name for name in names if name not in TEXTS["api.md"]]
+
+
+@pytest.mark.parametrize("documented", [fastsvm.SVC, fastsvm.kernels])
+def test_examples_in_docstrings(documented):
+    example = doctest.DocTestParser().get_doctest(documented.__doc__, {}, "example", None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed
