@@ -29,7 +29,7 @@ MODULES = {
     "intelex": "sklearnex.svm",
 }
 PACKAGES = {"sklearn": "sklearn", "libsvm": "libsvm", "intelex": "sklearnex"}
-PILOT_ROWS = 3000
+PILOT_ROWS = 2000
 
 
 def input_forms(data):
@@ -50,19 +50,19 @@ def time_form(name, library, data, seconds):
 
 
 def promising_forms(name, library, forms):
-    """Drop a form that a pilot on a sample shows to be clearly slower at both jobs."""
+    """Keep the form that a pilot on a sample shows to be faster at each job."""
     if len(forms) == 1:
         return forms
     rows = np.random.RandomState(0).permutation(len(forms[0].y))[:PILOT_ROWS]
     samples = [f._replace(X=f.X[rows], y=f.y[rows], X_test=f.X_test[:500]) for f in forms]
-    pilots = [time_form(name, library, sample, 0.5) for sample in samples]
+    pilots = [time_form(name, library, sample, 0.1) for sample in samples]
     best = {job: min(pilot[job] for pilot in pilots) for job in ("fit", "predict")}
-    return [f for f, p in zip(forms, pilots) if any(p[job] < 1.1 * best[job] for job in best)]
+    return [f for f, p in zip(forms, pilots) if any(p[job] == best[job] for job in best)]
 
 
-def measure(name, peer, folder):
+def measure(name, peer, data):
     """Run in a fresh process: one library on one workload."""
-    library, data = importlib.import_module(MODULES[peer]), workloads.load(name, folder)
+    library = importlib.import_module(MODULES[peer])
     if not hasattr(library, workloads.describe(name).estimator):
         return None
     if peer == "fastsvm":
@@ -70,7 +70,7 @@ def measure(name, peer, folder):
     forms = [data] if peer == "fastsvm" else input_forms(data)
     if peer == "libsvm":  # it stores all data as sparse rows
         forms = [form for form in forms if scipy.sparse.issparse(form.X)]
-    runs = [time_form(name, library, form, 4.0) for form in promising_forms(name, library, forms)]
+    runs = [time_form(name, library, form, 2.0) for form in promising_forms(name, library, forms)]
     result = {job: min(run[job] for run in runs) for job in ("fit", "predict")}
     if peer == "fastsvm":
         result["gap"] = kkt_gap(runs[0]["model"], data.X, data.y)
@@ -82,7 +82,7 @@ def compare(name, peers, folder):
     results, predictions = {}, {}
     for peer in ["fastsvm", *peers]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            measured = process.submit(measure, name, peer, folder).result()
+            measured = process.submit(measure, name, peer, workloads.load(name, folder)).result()
         if measured:
             results[peer], predictions[peer] = measured
     ours = results["fastsvm"]

@@ -150,4 +150,4 @@ class OneClass(Formulation):
         coef, level = super().read(solution)
         if solution.outcome != Outcome.CONVERGED:
             return coef, level
-        return coef, max(level, survey(solution.variables, 0).highest) + 4 * solution.doubt
+        return coef, max(level, survey(solution.variables, 0).highest) + 3 * solution.doubt
