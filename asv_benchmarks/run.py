@@ -15,6 +15,9 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 MACHINE = os.environ.get("FASTSVM_MACHINE", "local")
 REGRESSION_FACTOR = "1.4"
+# A fork server imports the libraries once, instead of once for each benchmark.
+LAUNCH = "--launch-method=" + ("forkserver" if sys.platform == "linux" else "spawn")
+RUNNING = ["--machine", MACHINE, "--show-stderr", LAUNCH]
 
 
 def asv(*arguments):
@@ -23,7 +26,7 @@ def asv(*arguments):
 
 def history(commits, quick):
     chosen = ["--bench", "Quick"] if quick else []
-    status = asv("run", commits or "main^!", "--machine", MACHINE, "--show-stderr", *chosen)
+    status = asv("run", commits or "main^!", *RUNNING, *chosen)
     status = asv("publish") or status
     print(f"To see the dashboard: python -m http.server -b 127.0.0.1 -d {HERE / '.asv' / 'html'}")
     return status
@@ -33,7 +36,7 @@ def _continuous(base, patterns, rounds):
     """Return asv's status, and the benchmarks that it found worse."""
     # Rounds alternate between the two commits, so that they share the machine's noise.
     options = ["--interleave-rounds", f"--attribute=rounds={rounds}", "--factor", REGRESSION_FACTOR]
-    options += ["--machine", MACHINE, "--show-stderr", *(f"--bench={p}" for p in patterns)]
+    options += [*RUNNING, *(f"--bench={p}" for p in patterns)]
     command = [sys.executable, "-u", "-m", "asv", "continuous", base, "HEAD", *options]
     with subprocess.Popen(command, cwd=HERE, stdout=subprocess.PIPE, text=True) as process:
         worse = []
@@ -57,9 +60,7 @@ def compare(base, quick):
 def smoke(*_):
     os.environ["FASTSVM_MOST_ROWS"] = "400"
     os.environ.pop("FASTSVM_DATA", None)
-    return asv(
-        "run", "--python=same", "--quick", "--dry-run", "--machine", MACHINE, "--show-stderr"
-    )
+    return asv("run", "--python=same", "--quick", "--dry-run", *RUNNING)
 
 
 def main():
