@@ -21,7 +21,7 @@ def test_cache(benchmark):
     lookups = hot_loops.QuickCache()
     lookups.setup()
     benchmark(lookups.time_look_up)
-    assert lookups.batches["missing"].mean() == 0.5
+    assert (lookups.batches["line"] >= 0).mean() == 0.5
 
 
 @pytest.mark.parametrize("variables", hot_loops.QuickSmoStep.params)

@@ -291,17 +291,30 @@ def item(typing: Any, array: Any, index: Any) -> Any:
     return array.dtype(array, index), generate
 
 
-@intrinsic
-def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
-    """Write a vector, or a scalar of the array's type, at `array[index]`."""
+def _store(array: Any, index: Any, value: Any, past_caches: bool) -> Any:
     count = value.count if isinstance(value, Vector) else 1
     assert count == 1 or value.dtype == array.dtype
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointer = _pointer(context, builder, signature.args, values, count)
-        builder.store(values[2], builder.bitcast(pointer, ir.PointerType(values[2].type)), align=1)
+        pointer = builder.bitcast(pointer, ir.PointerType(values[2].type))
+        written = builder.store(values[2], pointer, align=VECTOR_BYTES if past_caches else 1)
+        if past_caches:
+            written.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
 
     return types.none(array, index, value if count > 1 else array.dtype), generate
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write a vector, or a scalar of the array's type, at `array[index]`."""
+    return _store(array, index, value, past_caches=False)
+
+
+@intrinsic
+def store_past_caches(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write an aligned vector that will not be read soon, without first fetching what it covers."""
+    return _store(array, index, value, past_caches=True)
 
 
 @intrinsic

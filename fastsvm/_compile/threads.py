@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
+import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 
 Task = TypeVar("Task")
 
 _MOST_THREADS = 256
 _WAKING_NANOSECONDS = 1e5
+_PAGE_BYTES, _HUGE_PAGE_BYTES = 2**12, 2**21
 _POLL_SECONDS = 0.1  # Windows delivers Ctrl-C only between waits
 _pool: ThreadPoolExecutor
 _local = threading.local()
@@ -99,6 +101,16 @@ def run_tasks(function: Callable[[Task], object], tasks: Sequence[Task], threads
         _join(helpers)
     if failures:
         raise failures[0]
+
+
+def touch_pages(memory: np.ndarray, threads: int) -> None:
+    """Have the system supply fresh, flat `memory` now, a share on each thread. Its values are lost.
+
+    Threads that fill it side by side would each wait for the same huge page to be cleared.
+    """
+    if threads > 1 and memory.nbytes > _HUGE_PAGE_BYTES:
+        marks = memory[:: _PAGE_BYTES // memory.itemsize]
+        run_tasks(lambda share: share.fill(0), np.array_split(marks, threads), threads)
 
 
 def _join(helpers: list[Future[None]]) -> None:

@@ -87,6 +87,13 @@ def store_four(out: np.ndarray, row: int, column: int, down: int, along: int, su
     store(out, (row + 3 * down, column + 3 * along), sums[3])
 
 
+@inline
+def _to_distance(dot: Any, packing: Any, column: int, queries: Any, row: int) -> Any:
+    """|x - z|^2 = |x|^2 + |z|^2 - 2 x.z, which rounding must not make negative."""
+    both = load(packing.norms, (0, column)) + item(queries.norms, (0, row))
+    return maximum(fma(dot, -2.0, both), 0.0)
+
+
 @routine
 def measure_dense(
     box: Any,
@@ -105,17 +112,16 @@ def measure_dense(
     in_fours = len(ids) & ~3
     for c in range(start, stop, step):
         for q in range(0, in_fours, 4):
-            first, second = item(ids, q) * width, item(ids, q + 1) * width
-            rows = first, second, item(ids, q + 2) * width, item(ids, q + 3) * width
+            i, j, k, m = item(ids, q), item(ids, q + 1), item(ids, q + 2), item(ids, q + 3)
+            rows = i * width, j * width, k * width, m * width
             sums = _four_queries(summed, values, rows, panels, c * width, width)
+            if measure == SQUARED_BY_NORMS:
+                sums = (_to_distance(sums[0], packing, c, queries, i), _to_distance(sums[1], packing, c, queries, j), _to_distance(sums[2], packing, c, queries, k), _to_distance(sums[3], packing, c, queries, m))
             store_four(out, q, c - start, 1, 0, sums)
     for q in range(in_fours, len(ids)):
         for c in range(start, stop, 4 * step):
             sums = _four_panels(summed, values, item(ids, q) * width, panels, c * width, width)
             store_four(out, q, c - start, 0, step, sums)
-    if measure == SQUARED_BY_NORMS:
-        for q in range(len(ids)):
-            norm = item(queries.norms, (0, item(ids, q)))
-            for c in range(start, stop, step):
-                both = load(packing.norms, (0, c)) + norm
-                store(out, (q, c - start), maximum(0.0, fma(load(out, (q, c - start)), -2.0, both)))
+        for c in range(start, stop if measure == SQUARED_BY_NORMS else start, step):
+            dot = load(out, (q, c - start))
+            store(out, (q, c - start), _to_distance(dot, packing, c, queries, item(ids, q)))

@@ -13,7 +13,8 @@ from fastsvm._compile.simd import item, store
 _SLOT = np.dtype([("key", "i8"), ("older", "i8"), ("newer", "i8")])
 
 #: A request for the row `key` of sample `row`, whose coefficient has changed by `change`.
-#: `look_up` sets `slot` (or -1) and `missing`; a row is only stored if it is worth it, `keep`.
+#: `look_up` sets its `slot` in the cache and its `line` among the rows to compute, each -1 for none.
+#: A row is only stored if it is worth it, `keep`.
 REQUEST = np.dtype(
     [
         ("key", "i8"),
@@ -21,7 +22,7 @@ REQUEST = np.dtype(
         ("change", "f8"),
         ("keep", "i8"),
         ("slot", "i8"),
-        ("missing", "i8"),
+        ("line", "i8"),
     ]
 )
 
@@ -72,14 +73,15 @@ def look_up(cache: RowCache, requests: np.ndarray, missing_rows: np.ndarray) -> 
     for k in range(len(requests)):
         request = requests[k]
         request.slot = item(cache.slot_of, request.key)
-        request.missing = request.slot < 0
-        if not request.missing:
+        request.line = -1
+        if request.slot >= 0:
             _make_newest(slots, request.slot)
             unclaimed -= 1
     for k in range(len(requests)):
         request = requests[k]
-        if request.missing:
+        if request.slot < 0:
             store(missing_rows, misses, request.row)
+            request.line = misses
             misses += 1
             if request.keep and unclaimed > 0:
                 request.slot = slots[len(slots) - 1].newer

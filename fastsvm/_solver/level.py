@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from fastsvm._compile.simd import aligned_empty
-from fastsvm._compile.threads import run_tasks, threads_for
+from fastsvm._compile.threads import run_tasks, threads_for, touch_pages
 from fastsvm._gram.interface import Source
 from fastsvm._gram.layout import whole_strips
 from fastsvm._solver import update
@@ -134,8 +134,8 @@ class CachedLevel(Level):
         count = len(self._ids)
         self._columns = source.columns(self._ids)
         self._cache = RowCache.over(memory, count, whole_strips(count), self._ids[:0])
-        self._products, self._changes = np.zeros(whole_strips(count)), np.zeros(count)
-        self._requests, self._missing = np.empty(count, REQUEST), np.empty(count, np.int64)
+        self._products = aligned_empty(whole_strips(count), np.float64)
+        self._products[:], self._changes = 0, np.zeros(count)
         self._size, self._largest_size = block_sizes(source)
         self._largest_size = min(self._largest_size, 2 * len(variables))
         self._block = Block(source, self._size)
@@ -143,19 +143,22 @@ class CachedLevel(Level):
         self._reuses_rows = source.cost > _COPY_FROM_COST
 
     def settle(self, candidates: np.ndarray) -> None:
-        moves = self.variables, self._keys, candidates, self._changes, self._requests
-        count = update.collect_moves(*moves)
-        for start in range(0, count, self._columns.most_rows):
-            self._apply(self._requests[start : min(count, start + self._columns.most_rows)])
+        requests = np.empty(len(candidates), REQUEST)
+        moves = self.variables, self._keys, candidates, self._changes, requests
+        requests = requests[: update.collect_moves(*moves)]
+        for start in range(0, len(requests), self._columns.most_rows):
+            self._apply(requests[start : start + self._columns.most_rows])
         update.subtract_products(self.variables, self._keys, self._products)
         self.resurvey()
 
     def _apply(self, requests: np.ndarray) -> None:
-        misses = look_up(self._cache, requests, self._missing)
+        missing, held = np.empty(len(requests), np.int64), len(self._cache.keys())
+        misses = look_up(self._cache, requests, missing)
+        touch_pages(self._cache.rows[held : requests["slot"].max() + 1].ravel(), self._threads)
         self.work.cache_misses += misses
         self.work.cache_hits += len(requests) - misses
         self.work.kernel_evaluations += misses * len(self._ids)
-        evaluator, missing = self._columns.serve(self._missing[:misses])
+        evaluator, missing = self._columns.serve(missing[:misses])
         length, source = len(self._products), self.source
         nanoseconds = length * (misses * source.cost + len(requests) * _READ_COST)
         threads = threads_for(nanoseconds, self._threads)

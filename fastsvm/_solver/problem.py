@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsvm._compile.jit import jit
+from fastsvm._compile.jit import inline, jit
 
 #: Several variables may have the same `row` of K. `gradient` is that of the coefficients `settled`,
 #: which lag behind `coef` until the moves are applied. `size` is the row's `Source.sizes`.
@@ -24,6 +24,8 @@ VARIABLE = np.dtype(
 )
 
 _BYTES = np.dtype((np.void, VARIABLE.itemsize))
+
+_SUM_ROUNDING = 1e-14  # of the magnitudes summed
 
 #: The recomputed gap may exceed `tol` by this factor.
 PROMISE = 1.1
@@ -102,12 +104,37 @@ class Survey(NamedTuple):
     support: int
 
 
+@inline
+def _drop_residue(variables: np.ndarray, group: int) -> bool:
+    """Put a group's only free variable on its bound, if only the sum's rounding keeps it off.
+
+    It would otherwise pin the level to one end of an interval whose middle is wanted.
+    """
+    lone, total = variables[0], 0.0
+    for k in range(len(variables)):
+        v = variables[k]
+        total += abs(v.coef)
+        lone = v if v.group == group and v.lower < v.coef < v.upper else lone
+    bound = lone.lower if lone.coef - lone.lower < lone.upper - lone.coef else lone.upper
+    residue = abs(lone.coef - bound)
+    if residue > 2 * _SUM_ROUNDING * total or residue > 1e-9 * (lone.upper - lone.lower):
+        return False
+    lone.coef = bound
+    return True
+
+
 @jit
 def survey(variables: np.ndarray, group: int) -> Survey:
-    """Sum up a group of settled variables.
+    """Sum up a group of settled variables."""
+    while True:
+        state = _sum_up(variables, group)
+        if state.free != 1 or not _drop_residue(variables, group):
+            return state
 
-    With no free variable, the level is the middle of its feasible interval, or its finite end.
-    """
+
+@inline
+def _sum_up(variables: np.ndarray, group: int) -> Survey:
+    """With no free variable, the level is the middle of its feasible interval, or its finite end."""
     highest, lowest = -np.inf, np.inf
     free_sum = squares = total = objective = 0.0
     free = support = 0
@@ -146,23 +173,20 @@ def make_feasible(variables: np.ndarray, group: int, total: float) -> None:
         v = variables[k]
         if v.group == group:
             near = 1e-12 * abs(v.coef)  # a start that was rescaled only just misses its bounds
-            v.coef = (
-                v.lower
-                if v.coef - near < v.lower
-                else v.upper
-                if v.coef + near > v.upper
-                else v.coef
-            )
+            if v.coef - near < v.lower:
+                v.coef = v.lower
+            elif v.coef + near > v.upper:
+                v.coef = v.upper
             missing -= v.coef
             scale += abs(v.coef)
     for sweep in range(2):
         for k in range(len(variables)):
             v = variables[k]
-            if abs(missing) <= 1e-14 * scale:
+            if abs(missing) <= _SUM_ROUNDING * scale:
                 return
             if v.group == group and (sweep == 1 or v.coef * missing < 0):
                 limit = 0.0 if sweep == 0 else v.upper if missing > 0 else v.lower
-                reaches = abs(limit - v.coef) <= abs(missing) + 1e-14 * scale
+                reaches = abs(limit - v.coef) <= abs(missing) + _SUM_ROUNDING * scale
                 moved = limit if reaches else v.coef + missing
                 missing -= moved - v.coef
                 v.coef = moved

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from fastsvm._compile.jit import jit
-from fastsvm._compile.simd import item, lanes, load, prefetch, store
+from fastsvm._compile.jit import inline, jit
+from fastsvm._compile.simd import fma, item, lanes, load, load_like, store, store_past_caches, widen
 from fastsvm._gram.layout import Evaluator, fill
-from fastsvm._solver.smo import add_row
 
 
 @jit
@@ -39,6 +40,31 @@ def collect_moves(
     return count
 
 
+@inline
+def _term(
+    requests: np.ndarray, k: int, tile: np.ndarray, cached: np.ndarray, left: int
+) -> tuple[np.ndarray, float]:
+    """Return request k's row and its factor. Beyond the last, the first stands in, weightless."""
+    request = requests[k * (k < len(requests))]
+    row = cached[request.slot][left:] if request.line < 0 else tile[request.line % len(tile)]
+    return row, request.change * (k < len(requests))
+
+
+@inline
+def _add_four(
+    requests: np.ndarray, tile: np.ndarray, cached: np.ndarray, left: int, total: np.ndarray
+) -> None:
+    """Add the first four requests' rows to `total`, in order, but in one pass over it."""
+    a, by_a = _term(requests, 0, tile, cached, left)
+    b, by_b = _term(requests, 1, tile, cached, left)
+    c, by_c = _term(requests, 2, tile, cached, left)
+    d, by_d = _term(requests, 3, tile, cached, left)
+    for k in range(0, len(total), lanes(tile)):
+        first = widen(load(a, k))
+        sums = fma(widen(load(b, k)), by_b, fma(first, by_a, load_like(total, k, first)))
+        store(total, k, fma(widen(load(d, k)), by_d, fma(widen(load(c, k)), by_c, sums)))
+
+
 @jit
 def add_requests(
     evaluator: Evaluator,
@@ -58,24 +84,20 @@ def add_requests(
     threads split the columns changes a bit.
     """
     for left in range(start, stop, span):
-        width = span if left + span < stop else stop - left
-        total, served, line = products[left:], 0, height
-        for k in range(len(requests)):
-            request = requests[k]
-            ahead = requests[k + 2 if k + 2 < len(requests) else k].slot
-            for c in range(0, width if ahead >= 0 else 0, lanes(tile)):
-                prefetch(cached, (ahead, left + c))
-            if request.missing:
-                if line == height:
-                    fill(evaluator, missing[served : served + height], left, left + width, tile)
-                    served, line = served + height, 0
-                row, slot = tile[line], request.slot
-                line += 1
-                for c in range(0, width if slot >= 0 else 0, lanes(tile)):
-                    store(cached, (slot, left + c), load(row, c))
-            else:
-                row = cached[request.slot][left:]
-            add_row(total, request.change, row, width)
+        right, first = left + span if left + span < stop else stop, 0
+        for served in range(0, len(missing) + 1, height):
+            rows = missing[served : served + height]
+            fill(evaluator, rows, left, right, tile)
+            end = first
+            while end < len(requests) and requests[end].line < served + height:
+                request = requests[end]
+                if request.line >= 0 and request.slot >= 0:
+                    for c in range(left, right, lanes(tile)):
+                        store_past_caches(cached, (request.slot, c), load(tile, (request.line - served, c - left)))
+                end += 1
+            for k in range(first, end, 4):
+                _add_four(requests[k:end], tile[:height], cached, left, products[left:right])
+            first = end
 
 
 @jit

@@ -34,10 +34,10 @@ def test_the_cache_behaves_as_a_plain_lru(capacity, preloaded):
         needed = np.empty(len(keys), np.int64)
         count = look_up(cache, requests, needed)
         missing = plain_look_up(held, capacity, keys.tolist(), requests["keep"])
-        assert requests["missing"].tolist() == missing
+        assert (requests["line"] >= 0).tolist() == missing
         assert needed[:count].tolist() == (keys[missing] + 100).tolist()
         assert sorted(cache.keys()) == sorted(held)
         for request in requests[requests["slot"] >= 0]:
-            if request["missing"]:
+            if request["line"] >= 0:
                 cache.rows[request["slot"]] = request["key"]
         assert all(cache.rows[cache.slot_of[key], 0] == key for key in held)
