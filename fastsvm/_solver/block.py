@@ -64,7 +64,7 @@ class Block:
         height = smo.SCRATCH_ROWS + room + stack
         memory = aligned_empty(height * stride, source.dtype).reshape(height, stride)
         floor = max(source.rounding * source.largest_size / 4, 1e-30)
-        self.search = smo.Search(memory[: smo.SCRATCH_ROWS], source.diagonal, floor)
+        self.search = smo.Search.over(memory[: smo.SCRATCH_ROWS], source.diagonal, floor)
         ids, slots = np.empty(capacity, np.int64), np.empty(capacity + 1, np.int64)
         self.tile = smo.Tile(ids, slots, memory[smo.SCRATCH_ROWS :], room)
         self.products = np.empty(stride)

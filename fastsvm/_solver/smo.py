@@ -1,8 +1,16 @@
 """Sequential minimal optimisation of a block of variables whose kernel tile fits in scratch.
 
-Each iteration moves b_i up and b_j down by (g_i - g_j) / (K_ii + K_jj - 2 K_ij), as far as their
-boxes allow. i has the largest g that may rise, and j maximises the gain, (g_i - g_j)^2 over that
-curvature, among those that may fall (Fan, Chen and Lin, JMLR 2005). Two groups take turns.
+An iteration picks a pair: i has the largest g that may rise, and j, among those that may fall, the
+largest gain (g_i - g_j)^2 / curvature (Fan, Chen and Lin, JMLR 2005). Two groups take turns.
+
+Plain SMO then moves along d = e_i - e_j, and zigzags when C is large. Here d is first made
+conjugate to the last direction p (Torres-Barran, Alaiz and Dorronsoro, 2021). With q = Kp,
+
+    p <- d + carry p,   carry = -(q_i - q_j) / p'q,
+    curvature = K_ii + K_jj - 2 K_ij - (q_i - q_j)^2 / p'q,   step = (g_i - g_j) / curvature,
+
+as far as the boxes allow. Meeting a bound forgets p. Choosing j by this curvature too halves the
+iterations of hard problems.
 
 The search keeps its own gradient at the rows' precision, relative to the group's level. That only
 steers: the true gradient is brought up to date in float64 from the moves.
@@ -50,11 +58,21 @@ class Search(NamedTuple):
     scratch: np.ndarray
     diagonal: np.ndarray  # of the source
     floor: float  # the least curvature that is believed
+    direction: np.ndarray  # the non-zeros of p
+
+    @classmethod
+    def over(cls, scratch: np.ndarray, diagonal: np.ndarray, floor: float) -> Search:
+        """Complete a search that has `SCRATCH_ROWS` rows of scratch."""
+        return cls(scratch, diagonal, floor, np.empty(_MOST_ENTRIES, _ENTRY))
 
 
 # The rows of a search's scratch. A barrier is 0 where a variable of its group may move that way,
 # and infinite elsewhere, so that it is added to the gradient instead of branched on.
-GRADIENT, DIAGONAL, RISE_BARRIER, FALL_BARRIER, SCRATCH_ROWS = 0, 1, 2, 4, 6
+GRADIENT, DIAGONAL, PRODUCT, RISE_BARRIER, FALL_BARRIER, SCRATCH_ROWS = 0, 1, 2, 3, 5, 7
+
+_ENTRY = np.dtype([("place", "i8"), ("value", "f8")])
+_MOST_ENTRIES = 16  # a longer p costs more to follow than it saves
+_MOST_CANCELLED = 0.9  # of a pair's curvature, by conjugacy; the rest would be mostly rounding
 
 _SNAP = 1e-14  # a step that ends this close to a bound, in relative terms, ends on it
 
@@ -130,15 +148,17 @@ def _first_best(best: Any, starts: Any) -> int:
 
 @inline
 def _update_and_find_i(
-    scratch: np.ndarray, count: int, group: int, rows: np.ndarray, i: int, j: int, step: float
+    scratch: np.ndarray, count: int, group: int, up: Any, down: Any, carry: float, step: float
 ) -> tuple[int, float]:
-    """Apply the last step, made on the slots i and j, and find the highest g that may rise."""
+    """Apply the last step, made with the rows `up` and `down`; find the highest g that may rise."""
     best = splat(scratch, -np.inf)
     starts = start = splat(scratch, 0.0)
     for c in range(0, count, lanes(scratch)):
         gradient = load(scratch, (GRADIENT, c))
         if step != 0:
-            gradient = fma(load(rows, (j, c)) - load(rows, (i, c)), step, gradient)
+            product = fma(load(scratch, (PRODUCT, c)), carry, load(up, c) - load(down, c))
+            gradient = fma(product, -step, gradient)
+            store(scratch, (PRODUCT, c), product)
             store(scratch, (GRADIENT, c), gradient)
         gradient = gradient + load(scratch, (RISE_BARRIER + group, c))
         starts, best = where(gradient > best, start, starts), maximum(gradient, best)
@@ -147,16 +167,18 @@ def _update_and_find_i(
 
 
 @inline
-def _find_j(
-    scratch: np.ndarray, count: int, group: int, row: np.ndarray, i: int, floor: float
-) -> int:
-    """Find the best partner for variable i, whose row is given, or -1."""
+def _find_j(search: Search, count: int, group: int, row: np.ndarray, i: int, inverse: float) -> int:
+    """Find the best partner for variable i, whose row is given, or -1. `inverse` is 1 / p'q."""
+    scratch, discount = search.scratch, -_MOST_CANCELLED * inverse
     highest, own = item(scratch, (GRADIENT, i)), item(scratch, (DIAGONAL, i))
+    product = item(scratch, (PRODUCT, i))
     best = starts = start = splat(scratch, 0.0)
     for c in range(0, count, lanes(scratch)):
         slope = highest - load(scratch, (GRADIENT, c)) - load(scratch, (FALL_BARRIER + group, c))
+        overlap = load(scratch, (PRODUCT, c)) - product
         curvature = fma(load(row, c), -2.0, load(scratch, (DIAGONAL, c)) + own)
-        gain = slope * absolute(slope) / maximum(curvature, floor)
+        curvature = fma(overlap * discount, overlap, curvature)
+        gain = slope * absolute(slope) / maximum(curvature, search.floor)
         starts, best = where(gain > best, start, starts), maximum(gain, best)
         start = start + lanes(scratch)
     return _first_best(best, starts) if lane_max(best) > 0 else -1
@@ -188,6 +210,38 @@ def move(v: Any, change: float) -> None:
         v.coef += change
 
 
+@inline
+def _turn(direction: np.ndarray, size: int, carry: float, i: int, j: int) -> int:
+    """p <- e_i - e_j + carry p, on its first `size` entries; return how many it then has."""
+    has_i = has_j = False
+    for k in range(size):
+        entry = direction[k]
+        entry.value = carry * entry.value + (entry.place == i) - (entry.place == j)
+        has_i, has_j = has_i | (entry.place == i), has_j | (entry.place == j)
+    direction[size].place, direction[size].value = i, 1.0
+    size += not has_i
+    direction[size].place, direction[size].value = j, -1.0
+    return size + (not has_j)
+
+
+@inline
+def _advance(search: Search, size: int, variables: np.ndarray, step: float) -> tuple[float, bool]:
+    """Go along p by at most `step`; return how far it went, and whether all stayed free."""
+    for k in range(size):
+        entry = search.direction[k]
+        reach = room(variables[entry.place], entry.value)
+        if reach < step * abs(entry.value):
+            step = reach / abs(entry.value)
+    all_free = True
+    for k in range(size):
+        entry = search.direction[k]
+        v = variables[entry.place]
+        move(v, step * entry.value)
+        _set_barriers(search.scratch, entry.place, v)
+        all_free &= (v.lower < v.coef) & (v.coef < v.upper)
+    return step, all_free
+
+
 @jit
 def optimise(
     evaluator: Evaluator,
@@ -205,29 +259,32 @@ def optimise(
     """
     count, rows, scratch, floor = len(variables), tile.rows, search.scratch, search.floor
     _prepare(variables, search.diagonal, levels, scratch)
-    iterations = group = finished = slot_i = slot_j = 0
-    step = 0.0
+    iterations = group = finished = slot_i = slot_j = size = 0
+    carry = step = inverse = 0.0
     while iterations < budget and finished < groups and has_room(tile):
         group = groups - 1 - group
-        i, highest = _update_and_find_i(scratch, count, group, rows, slot_i, slot_j, step)
+        up, down = rows[slot_i], rows[slot_j]
+        i, highest = _update_and_find_i(scratch, count, group, up, down, carry, step)
         step, finished = 0.0, finished + 1
         if highest == -np.inf:
             continue
         slot_i = tile_row(evaluator, tile, i, count)
-        j = _find_j(scratch, count, group, rows[slot_i], i, floor)
+        j = _find_j(search, count, group, rows[slot_i], i, inverse)
         slope = highest - item(scratch, (GRADIENT, j)) if j >= 0 else 0.0
         if j < 0 or (slope <= goal and highest - _lowest(scratch, count, group) <= goal):
             continue
         slot_j = tile_row(evaluator, tile, j, count)
         curvature = 1.0 * item(rows, (slot_i, i)) - item(rows, (slot_i, j))
         curvature += 1.0 * item(rows, (slot_j, j)) - item(rows, (slot_j, i))
+        overlap = 1.0 * item(scratch, (PRODUCT, i)) - item(scratch, (PRODUCT, j))
+        carry = -overlap * inverse
+        if carry == 0 or not -carry * overlap < 0.99 * curvature - floor:
+            carry, size = 0.0, 0
+        curvature += carry * overlap
+        size = _turn(search.direction, size, carry, i, j)
         step = slope / (curvature if curvature > floor else floor)
-        up, down = variables[i], variables[j]
-        step = step if step < room(up, 1.0) else room(up, 1.0)
-        step = step if step < room(down, -1.0) else room(down, -1.0)
-        move(up, step)
-        move(down, -step)
-        _set_barriers(scratch, i, up)
-        _set_barriers(scratch, j, down)
+        step, all_free = _advance(search, size, variables, step)
+        goes_on = all_free and curvature > floor and size + 2 <= _MOST_ENTRIES
+        inverse = 1 / curvature if goes_on else 0.0
         iterations, finished = iterations + 1, 0
     return iterations
