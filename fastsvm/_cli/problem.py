@@ -158,7 +158,7 @@ def cross_validate(
     if folds < 2:
         raise ValueError("Cross validation needs at least two rows.")
     splits = splits_of(stratified_folds(codes, np.random.RandomState(0), folds), folds)
-    study = Study(problem.X, problem.y, None, splits, _predict)
+    study = Study(problem.X, problem.y, None, splits, _predict, judge_only_predicts=True)
     estimators = [clone(problem.estimator).set_params(**change) for change in changes]
 
     def finish(trials: list[Trial]) -> None:

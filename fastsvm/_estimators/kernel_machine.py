@@ -49,6 +49,12 @@ class Plan(NamedTuple):
     attributes: dict[str, Any]
 
 
+class DecisionValues(NamedTuple):
+    """Stands in for X in a prediction whose decision values are known already."""
+
+    values: np.ndarray
+
+
 def data_hashes(X: Any, y: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
     """Return hashes by which training data can be recognised."""
     return {
@@ -201,6 +207,8 @@ class KernelMachine(Estimator):
 
     def _apply(self, X: Any, finish: Finish, signs_only: bool = False) -> np.ndarray:
         """Return `finish` of the decision values of X."""
+        if type(X) is DecisionValues:
+            return finish(X.values)
         rows = self._open_for_prediction(X)
         model, rows = self._model.aligned_with(rows) if self._from_libsvm else (self._model, rows)
         return model.apply(rows, finish, self.n_jobs, signs_only)

@@ -47,9 +47,9 @@ def measure_stored(
 ) -> None:
     """Gather entries from queries that are rows of a Gram matrix."""
     columns, is_run, gram = box[0].ids, box[0].norms[0], query_box[0]
-    for q in range(len(ids)):
-        first = _place(gram, item(ids, q)) * gram.width
-        for c in range(start, stop, lanes(out)):
+    for c in range(start, stop, lanes(out)):
+        for q in range(len(ids)):  # memory serves several rows at once faster than one
+            first = _place(gram, item(ids, q)) * gram.width
             if item(is_run, c):
                 entries = load(gram.values, first + item(columns, c))
             else:

@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastsvm._compile.jit import jit
-from fastsvm._compile.simd import item, store
+from fastsvm._compile.jit import inline, jit
+from fastsvm._compile.simd import item, lanes, prefetch, store
 from fastsvm._compile.threads import run_tasks, touch_pages
 from fastsvm._data.matrix import Matrix
 from fastsvm._gram.interface import Source
 from fastsvm._gram.layout import STRIP, Evaluator, fill, whole_strips
 
 _BAND = 3 * STRIP
+_AHEAD = 8  # rows: their pieces lie too far apart for the CPU to foresee
+
+
+@inline
+def _mirror(tile: np.ndarray, out: np.ndarray, column: int) -> None:
+    """Write the tile's columns as rows of `out`, from `column` on."""
+    for c in range(len(out)):
+        for q in range(0, len(tile) if c + _AHEAD < len(out) else 0, lanes(out)):
+            prefetch(out, (c + _AHEAD, column + q))
+        for q in range(len(tile)):
+            store(out, (c, column + q), item(tile, (q, c)))
 
 
 @jit
@@ -32,11 +43,11 @@ def _fill_band(
             rows = ids[top : top + height]
             fill(evaluator, rows, left, whole_strips(right), tile)
             for q in range(len(rows)):
-                for c in range(left, right):
-                    store(gram, (first + top + q, c), item(tile, (q, c - left)))
-            for c in range(left, right if mirror else left):
-                for q in range(len(rows)):
-                    store(gram, (c, first + top + q), item(tile, (q, c - left)))
+                row, copy = tile[q], gram[first + top + q][left:right]
+                for c in range(len(copy)):
+                    store(copy, c, item(row, c))
+            if mirror:
+                _mirror(tile[: len(rows)], gram[left:right], first + top)
 
 
 def whole_gram(

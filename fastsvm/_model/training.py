@@ -50,6 +50,8 @@ class Request(NamedTuple):
     back: int = 0
     previous: KernelModel | None = None
     calibration: Calibration | None = None
+    #: Rows of zero weight at which the decision function is wanted, if the solver has it anyway.
+    held_out: np.ndarray | None = None
 
 
 class Report(NamedTuple):
@@ -69,6 +71,7 @@ class Trained(NamedTuple):
     model: KernelModel
     reports: list[Report]
     work: Work
+    held_out_values: np.ndarray | None = None
 
     @property
     def gap(self) -> float:
@@ -102,6 +105,10 @@ class _Parts:
         """Add up a figure over each problem's classes."""
         return [sum([by_class[side.members] for side in sides]) for sides in self.sides]
 
+    def rows(self, part: int) -> np.ndarray:
+        """Return a problem's rows, in the order of its variables."""
+        return np.concatenate([self.members[side.members] for side in self.sides[part]])
+
     def targets(self, members: int, sign: float) -> np.ndarray:
         rows = self.members[members]
         return np.full(len(rows), sign) if sign else self._y[rows]
@@ -119,13 +126,14 @@ class _Trainee:
         count = len(parts.sides)
         self._intercept, self._sigmoids = np.zeros(count), np.zeros((count, 2))
         self._reports: list[Any] = [None] * count
+        self._held_out_values: np.ndarray | None = None
         self._made: dict[tuple[int, float, int], np.ndarray] = {}
 
     def _variables(self, members: int, sign: float, fold: int) -> np.ndarray:
         """Make one side's variables with a fold, or -1, held out. With many pairs they are kept."""
         variables = self._made.get((members, sign, fold))
         if variables is None:
-            formulation, weights, _, _, calibration = self.request
+            formulation, weights, _, _, calibration, _ = self.request
             rows = self._parts.members[members]
             weights = weights[rows] * (
                 calibration is None or fold < 0 or calibration.folds[rows] != fold
@@ -157,16 +165,25 @@ class _Trainee:
             self._dual[line][rows], start = coef[start : start + len(rows)], start + len(rows)
         if self.request.calibration is not None:
             self._calibrate(part, solutions, self.request.calibration)
+        if self.request.held_out is not None and len(self._parts.sides) == 1:
+            self._held_out_values = self._values_at(self.request.held_out, solutions[0])
         main, margin = solutions[0], self.request.formulation.margin(solutions[0])
         report = Report(
             main.work.iterations, main.gap, main.outcome, main.objective, main.levels, margin
         )
         self._reports[part] = report, [solution.work for solution in solutions]
 
+    def _values_at(self, rows: np.ndarray, solution: Solution) -> np.ndarray | None:
+        """Read the only problem's decision values from its gradients, if it has all the rows."""
+        own = self._parts.rows(0)
+        values = np.full(self._dual.shape[1], np.nan)
+        values[own] = self.request.formulation.fitted_values(solution)[: len(own)]
+        return None if np.isnan(values[rows]).any() else values[rows, None]
+
     def _calibrate(self, part: int, solutions: list[Solution], calibration: Calibration) -> None:
         """Fit the sigmoid to each row's value in the fold that held it out, if any did."""
         sides = self._parts.sides[part]
-        rows = np.concatenate([self._parts.members[side.members] for side in sides])
+        rows = self._parts.rows(part)
         y = np.concatenate([self._parts.targets(members, sign) for members, sign, _ in sides])
         values = np.array([self.request.formulation.fitted_values(s) for s in solutions])
         held_out = values[calibration.folds[rows] + 1, np.arange(len(rows))]
@@ -191,7 +208,7 @@ class _Trainee:
         reports, spent = zip(*self._reports)
         works = [work for series in spent for work in series]
         total = Work(*(sum(getattr(w, f.name) for w in works) for f in dataclasses.fields(Work)))
-        return Trained(model, list(reports), total)
+        return Trained(model, list(reports), total, self._held_out_values)
 
 
 def _bind(kernel: Any, X: Any, tol: float, largest_box: float, largest_weight: float) -> Source:

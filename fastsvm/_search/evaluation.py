@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsvm._data.matrix import Csr
-from fastsvm._estimators.kernel_machine import KernelMachine, Plan
+from fastsvm._estimators.kernel_machine import DecisionValues, KernelMachine, Plan
 from fastsvm._model.training import Calibration, Data, Request, Trained, train
 from fastsvm._parameters import clone
 from fastsvm._search.folds import Split
@@ -34,6 +34,8 @@ class Study(NamedTuple):
     weights: np.ndarray | None
     splits: list[Split]
     judge: Callable[[Any, Any, Any, Any], Any]  # as `scoring.Scorer`
+    #: Whether the judge does nothing with its X but hand it to the estimator.
+    judge_only_predicts: bool
 
 
 @dataclasses.dataclass
@@ -93,7 +95,7 @@ def _on_all_rows(study: Study, fits: list[_Fit]) -> tuple[Data, list[Request]]:
     count, first = len(study.X), fits[0].plan.data
     y, requests, latest = np.zeros(count, first.y.dtype), [], dict[int, int]()
     for k, (trial, _, plan) in enumerate(fits):
-        rows, request = study.splits[trial.split][0], plan.request
+        (rows, test_rows), request = study.splits[trial.split], plan.request
         y[rows[request.weights > 0]] = plan.data.y[request.weights > 0]
         if request.calibration is not None:
             folds = np.full(count, -1)
@@ -103,11 +105,12 @@ def _on_all_rows(study: Study, fits: list[_Fit]) -> tuple[Data, list[Request]]:
                     folds, np.bincount(rows, request.calibration.weights, count)
                 )
             )
-        # The same candidate on the last split is nearer than the last candidate on this one.
-        back = k - latest.get(trial.candidate, max(k - 1, 0))
-        requests.append(
-            request._replace(weights=np.bincount(rows, request.weights, count), back=back)
-        )
+        # A split's first candidate starts from itself on the last split, and others from the last.
+        follows = k > 0 and fits[k - 1].trial.split == trial.split
+        back = 1 if follows else k - latest.get(trial.candidate, max(k - 1, 0))
+        weights = np.bincount(rows, request.weights, count)
+        held_out = test_rows if study.judge_only_predicts else None
+        requests.append(request._replace(weights=weights, back=back, held_out=held_out))
         latest[trial.candidate] = k
     return Data(study.X, y, first.class_count), requests
 
@@ -158,7 +161,9 @@ def _score(study: Study, fit: _Fit, trained: Trained, threads: int) -> None:
         estimator._adopt(
             plan, trained, trial.fit_seconds, lambda *warning: trial.warnings.append(warning)
         )
-        trial.verdict = study.judge(estimator, *_part(study, test_rows, train_rows, plan.kernel))
+        X, *truth = _part(study, test_rows, train_rows, plan.kernel)
+        X = X if trained.held_out_values is None else DecisionValues(trained.held_out_values)
+        trial.verdict = study.judge(estimator, X, *truth)
     except Exception as error:  # a user's scorer may raise anything
         trial.error = str(error) or repr(error)
     trial.score_seconds = time.perf_counter() - started

@@ -18,7 +18,7 @@ from fastsvm._parameters import BOOLEAN, Parameterised, clone
 from fastsvm._search import tasks
 from fastsvm._search.evaluation import Study, Trial
 from fastsvm._search.folds import make_splits
-from fastsvm._search.scoring import resolve_scorer
+from fastsvm._search.scoring import OWN_SCORERS, resolve_scorer
 from fastsvm._solver.monitor import ProgressLine
 
 
@@ -218,9 +218,10 @@ class GridSearch(Parameterised):
         y = None if y is None and kind == "outlier_detector" else check_vector(y, count)
         codes = check_labels(y, count)[1] if kind == "classifier" else np.zeros(count, np.int64)
         weights = None if sample_weight is None else check_weights(sample_weight, count)
-        return Study(
-            rows.run(0, count), y, weights, make_splits(self.cv, X, y, groups, codes), scorer
-        )
+        splits = make_splits(self.cv, X, y, groups, codes)
+        # A user's scorer, or a subclass's `predict`, must be given the real rows.
+        is_own = scorer in OWN_SCORERS and type(estimator).__module__ == "fastsvm"
+        return Study(rows.run(0, count), y, weights, splits, scorer, is_own)
 
     def _run(self, study: Study, work: list[tasks.Task], candidates: int) -> list[Trial]:
         line, started, trials = ProgressLine(bool(self.verbose)), time.perf_counter(), list[Trial]()

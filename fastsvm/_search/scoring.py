@@ -76,6 +76,7 @@ _NAMED |= {
     for measure in ("precision", "recall", "f1")
     for average in ("binary", "macro", "micro", "weighted")
 }
+OWN_SCORERS = tuple(_NAMED.values())
 
 
 def _users_score(function: Callable[..., float], model: Any, X: Any, y: Any, weights: Any) -> float:

@@ -26,6 +26,7 @@ from fastsvm._solver.problem import (
     Settings,
     Solution,
     Work,
+    continue_from,
     joined,
     make_feasible,
     survey,
@@ -52,16 +53,19 @@ def _load(
     loaded: int,
     eager: bool,
 ) -> int:
-    """Start on `variables`; the tile is kept if it holds the same samples. Return its row count."""
+    """Start on `variables`; the tile is kept if it holds the same samples and has room. Return its row count."""
     count = len(variables)
     same = count == loaded
     for k in range(count):
         v = variables[k]
-        v.gradient, v.settled, v.size = v.target, 0.0, item(sizes, v.row)
+        v.size = item(sizes, v.row)
+        if tile.rows.itemsize == 8:
+            v.gradient, v.settled = v.target, 0.0
         same &= item(tile.ids, k) == v.row
         store(tile.ids, k, v.row)
-    if same:
-        return item(tile.slots, len(tile.slots) - 1)
+    held = item(tile.slots, len(tile.slots) - 1)
+    if same and (tile.room > count or held < tile.room * 3 // 4):
+        return held
     pack(evaluator, tile.ids[:count])
     if eager:
         fill(evaluator, tile.ids[:count], 0, whole_strips(count), tile.rows)
@@ -104,10 +108,10 @@ def _run_jobs(
         if job.back and not jobs[k - job.back].finished:
             continue
         variables = all_variables[job.start : job.stop]
+        if job.back:
+            continue_from(variables, all_variables[jobs[k - job.back].start :], job.scale)
         rows_before = _load(evaluator, tile, variables, sizes, count, eager)
         count = len(variables)
-        for place in range(job.start, job.stop if job.back else 0):
-            all_variables[place].coef = job.scale * all_variables[place - job.back * count].coef
         for group in range(job.groups):
             make_feasible(variables, group, job.sum_1 if group else job.sum_0)
         for rounds in range(_ROUNDS + 1):

@@ -10,10 +10,7 @@ from fastsvm._compile.threads import run_tasks, threads_for
 from fastsvm._gram.interface import Source
 from fastsvm._gram.layout import Evaluator, fill, whole_strips
 from fastsvm._solver import smo
-from fastsvm._solver.cache import RowCache, copy_rows
-
-#: A cache that may hold a block's rows, and their keys in it.
-Cached = tuple[RowCache, np.ndarray]
+from fastsvm._solver.cache import Held
 
 _TILE_BYTES = 2**24
 
@@ -79,7 +76,7 @@ class Block:
     def load(
         self,
         rows: np.ndarray,
-        cached: Cached | None = None,
+        held: Held | None = None,
         ahead: slice | np.ndarray = slice(0),
         threads: int = 1,
     ) -> None:
@@ -89,20 +86,18 @@ class Block:
         """
         ids, slots = self.tile.ids[: len(rows)], self.tile.slots
         ids[:], slots[:-1], slots[-1], self._copied = rows, -1, 0, 0
-        if cached is not None:
-            self._copy(*cached)
+        if held is not None:
+            found = held.copy_to(self.tile.rows)
+            slots[found] = np.arange(len(found))
+            slots[-1] = self._copied = len(found)
         if self._copied < len(rows):
             self._pack(ids)
             wanted = np.arange(len(rows))[ahead if self.source.serves_single_rows else slice(None)]
             self._compute(wanted[slots[wanted] < 0], len(rows), threads)
 
-    def _copy(self, cache: RowCache, keys: np.ndarray) -> None:
-        held = cache.slot_of[keys]
-        found = np.flatnonzero(held >= 0)
-        self.tile.rows[: len(found), len(keys) : whole_strips(len(keys))] = 0
-        copy_rows(cache, held[found], keys, self.tile.rows)
-        self.tile.slots[found] = np.arange(len(found))
-        self.tile.slots[-1] = self._copied = len(found)
+    def held(self, places: np.ndarray) -> Held:
+        """Offer the rows that have been computed for the loaded variables at `places`."""
+        return Held(self.tile.rows, self.tile.slots, places)
 
     def _pack(self, ids: np.ndarray) -> None:
         entries = self.source.index_entries(ids)

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import item, store
+from fastsvm._gram.layout import whole_strips
 
 #: Slots form a ring by age. One extra slot stands between the newest and the oldest.
 _SLOT = np.dtype([("key", "i8"), ("older", "i8"), ("newer", "i8")])
@@ -95,10 +96,25 @@ def look_up(cache: RowCache, requests: np.ndarray, missing_rows: np.ndarray) -> 
     return misses
 
 
+class Held(NamedTuple):
+    """Kernel rows that a cache or a tile has already, for some of the samples `keys` in it."""
+
+    rows: np.ndarray
+    slot_of: np.ndarray
+    keys: np.ndarray
+
+    def copy_to(self, out: np.ndarray) -> np.ndarray:
+        """Copy the rows that fit, cut down to the columns `keys`; return their places in `keys`."""
+        slots = self.slot_of[self.keys]
+        found = np.flatnonzero(slots >= 0)[: len(out)]
+        out[: len(found), len(self.keys) : whole_strips(len(self.keys))] = 0
+        _copy_rows(self.rows, slots[found], self.keys, out)
+        return found
+
+
 @jit
-def copy_rows(cache: RowCache, slots: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
-    """out[k, c] = rows[slots[k], columns[c]]."""
+def _copy_rows(rows: np.ndarray, slots: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
     for k in range(len(slots)):
-        slot = item(slots, k)
+        row, copy = rows[item(slots, k)], out[k]
         for c in range(len(columns)):
-            store(out, (k, c), item(cache.rows, (slot, item(columns, c))))
+            store(copy, c, item(row, item(columns, c)))

@@ -24,7 +24,7 @@ from fastsvm._solver.problem import VARIABLE, Outcome, Problem, Solution, survey
 def _variables(rows: np.ndarray, target: np.ndarray | float, reach: np.ndarray) -> np.ndarray:
     """Make variables that lie between zero and `reach`."""
     variables = np.zeros(len(rows), VARIABLE)
-    variables["row"], variables["target"] = rows, target
+    variables["row"], variables["target"], variables["gradient"] = rows, target, target
     variables["lower"], variables["upper"] = np.minimum(reach, 0.0), np.maximum(reach, 0.0)
     return variables
 
@@ -60,11 +60,14 @@ class Formulation:
         """Return the model's coefficient for each row, and its intercept."""
         coef, margin = solution.variables["coef"], self.margin(solution)
         coef = coef if self.variables_per_row == 1 else coef.reshape(2, -1).sum(axis=0)
-        return coef / margin, sum(solution.levels) / len(solution.levels) / margin
+        return coef / margin, self._level(solution) / margin
+
+    def _level(self, solution: Solution) -> float:
+        return sum(solution.levels) / len(solution.levels)
 
     def fitted_values(self, solution: Solution) -> np.ndarray:
         """Return the decision function at each variable, to the accuracy of the solver's rows."""
-        variables, level = solution.variables, sum(solution.levels) / len(solution.levels)
+        variables, level = solution.variables, self._level(solution)
         return (variables["target"] - variables["gradient"] + level) / self.margin(solution)
 
     def growth_from(self, earlier: Formulation) -> float:
@@ -141,13 +144,13 @@ class OneClass(Formulation):
         total = self.nu * float(variables["upper"].sum())
         return Problem(variables, (total,), unit=min(1.0, total))
 
-    def read(self, solution: Solution) -> tuple[np.ndarray, float]:
+    def _level(self, solution: Solution) -> float:
         """Put the boundary just outside the free vectors, instead of through their middle.
 
         They may stand for many repeated rows, which would otherwise be outliers by chance.
         Rounding errs alike on such rows, which is the worst case for `doubt`.
         """
-        coef, level = super().read(solution)
+        level = super()._level(solution)
         if solution.outcome != Outcome.CONVERGED:
-            return coef, level
-        return coef, max(level, survey(solution.variables, 0).highest) + 3 * solution.doubt
+            return level
+        return max(level, survey(solution.variables, 0).highest) + 3 * solution.doubt

@@ -20,7 +20,7 @@ def thinned(problem: Problem) -> tuple[np.ndarray, Problem]:
     variables = problem.variables
     places = np.flatnonzero(np.random.default_rng(0).random(len(variables)) < 1 / _THINNING)
     sample = variables.take(places)
-    sample["coef"] = 0
+    sample["coef"], sample["settled"], sample["gradient"] = 0, 0, sample["target"]
     for bound in "lower", "upper":
         sample[bound] *= _THINNING
     return places, Problem(sample, problem.sums, problem.unit)

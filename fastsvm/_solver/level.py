@@ -15,16 +15,19 @@ from fastsvm._compile.threads import run_tasks, threads_for, touch_pages
 from fastsvm._gram.interface import Source
 from fastsvm._gram.layout import whole_strips
 from fastsvm._solver import update
-from fastsvm._solver.block import Block, Cached, block_sizes, whole_limit
-from fastsvm._solver.cache import REQUEST, RowCache, copy_rows, look_up
+from fastsvm._solver.block import Block, block_sizes, whole_limit
+from fastsvm._solver.cache import REQUEST, Held, RowCache, look_up
 from fastsvm._solver.problem import Survey, Work, survey
 from fastsvm._solver.selection import Violators
 from fastsvm._solver.stepper import Stepper
 
-_BLOCK_GAP_SHARE = 0.1  # a block is optimised until its gap is this share of the level's
+# A block is optimised until its gap is this share of the level's. Where most variables lie
+# outside it, they would undo finer work.
+_BLOCK_GAP_SHARE, _LARGE_LEVEL_GAP_SHARE, _LARGE_LEVEL = 0.1, 0.3, 8192
 _WHOLE_GAP_SHARE = 1e-4  # float32 steering drifts, so even a whole level settles this often
 _COPY_FROM_COST = 2.0  # nanoseconds an entry, from which picking out cached ones is faster
 _READ_COST = 0.2
+KN=dict()
 _TASK_NANOSECONDS = 1e7
 
 
@@ -70,7 +73,7 @@ class Level:
 
     def shrunk(self, places: np.ndarray) -> Level:
         """Return a level with a copy of the variables at `places`."""
-        return WholeLevel(self.source, self.variables.take(places), self.groups, self.work)
+        raise NotImplementedError
 
 
 class WholeLevel(Level):
@@ -82,11 +85,11 @@ class WholeLevel(Level):
         variables: np.ndarray,
         groups: int,
         work: Work,
-        cached: Cached | None = None,
+        held: Held | None = None,
     ) -> None:
         super().__init__(source, variables, groups, work)
         self._block = Block(source, len(variables))
-        self._block.load(variables["row"], cached)
+        self._block.load(variables["row"], held)
         self._counted = self._rounds = 0
 
     def settle(self, candidates: np.ndarray | None = None) -> None:
@@ -108,8 +111,11 @@ class WholeLevel(Level):
 
     def is_worth_shrinking(self, remaining: int) -> bool:
         count = len(self.variables)
-        cheap = self.source.serves_single_rows and self.source.cost < 4 * _COPY_FROM_COST
-        return cheap and self._rounds > 0 and count > 128 and remaining <= count // 2
+        return self._rounds > 0 and count > 128 and remaining <= count // 2
+
+    def shrunk(self, places: np.ndarray) -> Level:
+        variables = self.variables.take(places)
+        return WholeLevel(self.source, variables, self.groups, self.work, self._block.held(places))
 
 
 class CachedLevel(Level):
@@ -179,11 +185,10 @@ class CachedLevel(Level):
         places = np.sort(by_age)  # so that memory is read in order
         chosen, before = self.variables.take(places), self.variables["coef"][places]
         ahead = slice(None) if self._busy else np.searchsorted(places, self._young)
-        self._block.load(chosen["row"], self._cached(places), ahead, self._threads)
+        self._block.load(chosen["row"], self._held(self._keys[places]), ahead, self._threads)
         # Aiming below the goal avoids a string of rounds that each only just miss it.
-        stepper.optimise(
-            self._block, chosen, self.surveys, max(goal / 2, self.gap * _BLOCK_GAP_SHARE)
-        )
+        share = _BLOCK_GAP_SHARE if len(self.variables) < _LARGE_LEVEL else _LARGE_LEVEL_GAP_SHARE
+        stepper.optimise(self._block, chosen, self.surveys, max(goal / 2, self.gap * share))
         self.work.kernel_evaluations += self._block.rows_computed * len(places)
         self.variables["coef"][places] = chosen["coef"]
         self._learn_from(by_age, np.searchsorted(places, by_age), chosen, before)
@@ -195,7 +200,7 @@ class CachedLevel(Level):
         """Shape the next block by what this one's coefficients did."""
         coef, lower, upper = block["coef"], block["lower"], block["upper"]
         moved = coef != before
-        self._young = by_age[((lower < coef) & (coef < upper))[order]][-self._size // 2 :]
+        self._young = by_age[((lower < coef) & (coef < upper))[order]][-3 * self._size // 4 :]
         self._busy = moved.sum() > 0.6 * len(block)
         newcomers = (moved & ((before == lower) | (before == upper))).sum()
         # Once the same variables keep moving, their rows are cached and a larger tile is cheap.
@@ -204,23 +209,25 @@ class CachedLevel(Level):
             self._block = Block(self.source, self._size)
 
     def is_worth_shrinking(self, remaining: int) -> bool:
-        count = len(self.variables)
+        count, source = len(self.variables), self.source
+        if source.serves_single_rows and remaining <= min(whole_limit(source), 3 * count // 4):
+            return True
         # Costly rows computed below would have to be computed again at full length.
         return remaining <= count // 4 and (count > 4096 or not self._reuses_rows)
 
     def shrunk(self, places: np.ndarray) -> Level:
         common = self.source, self.variables.take(places), self.groups, self.work
         if len(places) <= whole_limit(self.source):
-            return WholeLevel(*common, self._cached(places))
+            return WholeLevel(*common, self._held(self._keys[places]))
         child = CachedLevel(
             *common, self._lend(len(places) * whole_strips(len(places))), self._threads
         )
-        if self._reuses_rows:
-            child._inherit(self._cache, self._key_of_row[child._ids])
+        if (held := self._held(self._key_of_row[child._ids])) is not None:
+            child._inherit(held)
         return child
 
-    def _cached(self, places: np.ndarray) -> Cached | None:
-        return (self._cache, self._keys[places]) if self._reuses_rows else None
+    def _held(self, keys: np.ndarray) -> Held | None:
+        return Held(self._cache.rows, self._cache.slot_of, keys) if self._reuses_rows else None
 
     def _lend(self, wanted: int) -> np.ndarray:
         """Return the memory that the cache has not used, giving up as much as half if need be."""
@@ -230,13 +237,10 @@ class CachedLevel(Level):
             self._cache = RowCache.over(self._memory, len(self._ids), length, held[:kept])
         return self._memory[min(kept, len(held)) * length :]
 
-    def _inherit(self, parent: RowCache, parent_keys: np.ndarray) -> None:
+    def _inherit(self, held: Held) -> None:
         """Start the cache with the rows that the level above already has."""
-        slots = parent.slot_of[parent_keys]
-        held = np.flatnonzero(slots >= 0)[: len(self._cache.rows)]
-        self._cache.rows[: len(held), len(self._ids) :] = 0
-        copy_rows(parent, slots[held], parent_keys, self._cache.rows)
-        self._cache = RowCache.over(self._memory, len(self._ids), len(self._products), held)
+        keys = held.copy_to(self._cache.rows)
+        self._cache = RowCache.over(self._memory, len(self._ids), len(self._products), keys)
 
 
 def top_level(

@@ -37,7 +37,10 @@ def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
 
 
 class Problem(NamedTuple):
-    """A programme. Each `coef` is a first guess, which the solver makes feasible."""
+    """A programme. Each `coef` is a first guess, which the solver makes feasible.
+
+    Float32 rows err far more than float64 sums drift, so only with them is `gradient` taken over.
+    """
 
     variables: np.ndarray
     sums: tuple[float, ...] = (0.0,)
@@ -160,6 +163,15 @@ def _sum_up(variables: np.ndarray, group: int) -> Survey:
     # Errors mostly add up like a random walk, but near-identical rows err alike.
     mass = 3 * squares**0.5 + total / 4
     return Survey(highest, lowest, level, mass, objective, free, support)
+
+
+@jit
+def continue_from(variables: np.ndarray, earlier: np.ndarray, scale: float) -> None:
+    """Start at `scale` times a solution on the same rows, whose gradients spare all kernel rows."""
+    for k in range(len(variables)):
+        v, old = variables[k], earlier[k]
+        v.coef, v.settled = scale * old.coef, scale * old.settled
+        v.gradient = v.target - scale * (old.target - old.gradient)
 
 
 @jit

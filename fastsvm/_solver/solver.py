@@ -19,6 +19,7 @@ from fastsvm._solver.problem import (
     Settings,
     Solution,
     Work,
+    continue_from,
     make_feasible,
 )
 from fastsvm._solver.selection import Violators
@@ -58,7 +59,7 @@ class _Watchdog:
 
 
 class Solver:
-    """Solves problems in turn. Those on the same rows share its cache and its gradients."""
+    """Solves problems in turn. Those on the same rows share its cache."""
 
     def __init__(self, source: Source, settings: Settings, monitor: Monitor) -> None:
         self._source, self._settings, self._monitor = source, settings, monitor
@@ -68,7 +69,7 @@ class Solver:
     def solve_after(self, problem: Problem, earlier: Sequence[Solution]) -> Solution:
         """Solve a problem that may start from one of the `earlier` solutions."""
         if problem.back:
-            problem.variables["coef"] = problem.scale * earlier[-problem.back].variables["coef"]
+            continue_from(problem.variables, earlier[-problem.back].variables, problem.scale)
         return self.solve(problem)
 
     def solve(self, problem: Problem, work: Work | None = None) -> Solution:
@@ -129,13 +130,13 @@ class Solver:
     def _adopt(self, variables: np.ndarray, groups: int) -> Level:
         """Put the variables in the top level, which is kept if they have the same rows."""
         variables["size"] = self._source.sizes.take(variables["row"])
+        if self._source.dtype != FLOAT32:
+            variables["gradient"], variables["settled"] = variables["target"], 0
+        self._peak_doubt = 0.0
         if self._top is not None and np.array_equal(self._top.variables["row"], variables["row"]):
-            old, self._top.variables = self._top.variables, variables
-            variables["gradient"] = variables["target"] - old["target"] + old["gradient"]
-            variables["settled"] = old["settled"]
+            self._top.variables = variables
             return self._top
-        self._top, self._peak_doubt = None, 0.0  # frees the old cache before the new one is taken
-        variables["gradient"], variables["settled"] = variables["target"], 0
+        self._top = None  # frees the old cache before the new one is taken
         room = self._settings.cache_bytes, self._settings.threads
         self._top = top_level(self._source, variables, groups, *room)
         return self._top

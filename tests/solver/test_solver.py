@@ -43,6 +43,7 @@ def test_the_general_problem_against_scipy(seed, groups):
     X, variables = random.randn(14, 3), np.zeros(20, VARIABLE)
     variables["row"] = rows = np.arange(20) % 14  # six rows have two variables
     variables["group"], variables["target"] = np.arange(20) % groups, random.randn(20)
+    variables["gradient"] = variables["target"]
     variables["lower"], variables["upper"] = -random.rand(20) * (rows % 3 > 0), 2 * random.rand(20)
     sums, gram = (0.7, -0.4)[:groups], plain_kernel("rbf", 0.5)(X[rows], X[rows])
     limits = (variables[name] for name in ("target", "lower", "upper", "group"))
