@@ -257,8 +257,7 @@ class NuSVC(KernelClassifier):
     ) -> None:
         self._store(locals())
 
-    def _with_targets(self, plan: Plan, y: Any) -> Plan:
-        plan = super()._with_targets(plan, y)
+    def _formulate(self, plan: Plan) -> Plan:
         totals = np.bincount(plan.data.y, plan.request.weights)[: plan.data.class_count]
         largest_nu = 2 * totals.min() / (totals.min() + totals.max())
         if self.nu > largest_nu * (1 + 1e-12):
@@ -268,4 +267,4 @@ class NuSVC(KernelClassifier):
                 f"against {totals.max():g} for class {heavy!r}, so nu can be at most "
                 f"{largest_nu * (1 + 1e-13):.12g}, not {self.nu:g}."
             )
-        return plan
+        return super()._formulate(plan)

@@ -47,6 +47,7 @@ class Plan(NamedTuple):
     data: Data
     request: Request
     attributes: dict[str, Any]
+    hashes: Any = None
 
 
 class DecisionValues(NamedTuple):
@@ -102,7 +103,7 @@ class KernelMachine(Estimator):
         self._check_parameters()
         monitor = Monitor(self.max_time, bool(self.verbose))
         rows = self._open(X, self.kernel)
-        plan = self._plan(rows.run(0, rows.shape[0]), y, sample_weight)
+        plan = self._formulate(self._plan(rows.run(0, rows.shape[0]), y, sample_weight))
         plan.attributes.update(self._describe_input(X, rows.shape))
         if self.warm_start and self._can_continue(plan):
             plan = plan._replace(request=plan.request._replace(previous=self._model))
@@ -127,15 +128,21 @@ class KernelMachine(Estimator):
             raise ValueError(
                 f"Precomputed matrix must be a square matrix, but X has shape {X.shape}."
             )
-        names = (field.name for field in dataclasses.fields(self._formulation))
-        parameters = {name: float(getattr(self, name)) for name in names if hasattr(self, name)}
-        request = Request(self._formulation(**parameters), check_weights(sample_weight, len(X)))
+        request = Request(Formulation(), check_weights(sample_weight, len(X)))
         plan = Plan(kernel, Data(X, np.zeros(len(X)), 0), request, {"shape_fit_": X.shape})
-        return self._with_targets(plan, y)
+        plan = self._with_targets(plan, y)
+        return plan._replace(hashes=data_hashes(X, plan.data.y, plan.request.weights))
 
     def _with_targets(self, plan: Plan, y: Any) -> Plan:
         """Complete a plan with the labels or targets."""
         return plan
+
+    def _formulate(self, plan: Plan) -> Plan:
+        """Complete a plan with C, nu and epsilon, on which nothing else in it depends."""
+        names = (field.name for field in dataclasses.fields(self._formulation))
+        parameters = {name: float(getattr(self, name)) for name in names if hasattr(self, name)}
+        request = plan.request._replace(formulation=self._formulation(**parameters))
+        return plan._replace(request=request)
 
     def _resolve_kernel(self, X: Any) -> Any:
         if isinstance(self.kernel, kernels.Kernel):
@@ -180,12 +187,11 @@ class KernelMachine(Estimator):
             **vars(trained.work), kkt_gap=float(gap), converged=converged, seconds=seconds
         )
         iterations = np.minimum([r.iterations for r in trained.reports], 2**31 - 1).astype(np.int32)
-        hashes = data_hashes(plan.data.X, plan.data.y, plan.request.weights)
         results = {
             "_model": model,
             "fit_stats_": stats,
             "_from_libsvm": None,
-            "_trained_on": hashes | vars(plan.request.formulation) | {"tol": float(self.tol)},
+            "_trained_on": plan.hashes | vars(plan.request.formulation) | {"tol": float(self.tol)},
             "fit_status_": int(not converged),
             "n_iter_": iterations if plan.data.class_count else int(iterations[0]),
         }

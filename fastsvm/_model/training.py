@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -231,8 +231,11 @@ def _bind(kernel: Any, X: Any, tol: float, largest_box: float, largest_weight: f
 
 def train(
     kernel: Any, data: Data, requests: Sequence[Request], settings: Settings, monitor: Monitor
-) -> list[Trained]:
-    """Train models of one kind on one kernel, sharing its rows between them."""
+) -> Iterator[Trained]:
+    """Train models of one kind on one kernel, sharing its rows between them.
+
+    All are solved at once, but each takes its copy of the support vectors only when its turn comes.
+    """
     is_movable = isinstance(kernel, Linear) and requests[0].formulation.balanced
     origin = distant_origin(data.X) if is_movable else None
     boxes = [request.formulation.C * float(request.weights.max()) for request in requests]
@@ -270,4 +273,4 @@ def train(
             trainee.accept(part, solutions[firsts[k] : firsts[k + 1]])
 
     solve_all(source, series, build, accept, settings, monitor)
-    return [trainee.finish(kernel, data.X, origin) for trainee in trainees]
+    return (trainee.finish(kernel, data.X, origin) for trainee in trainees)

@@ -11,7 +11,8 @@ from typing import Any
 from fastsvm._compile.threads import run_tasks
 from fastsvm._estimators.kernel_machine import KernelMachine
 from fastsvm._estimators.rules import RULES
-from fastsvm._search.evaluation import Study, Trial, evaluate
+from fastsvm._search.evaluation import evaluate
+from fastsvm._search.study import Study, Trial
 from fastsvm._solver.problem import Settings
 
 #: Parameters that leave the kernel alone, each with the sign that orders fits from easy to hard.
@@ -45,14 +46,14 @@ def _numeric_gamma(estimator: KernelMachine) -> float:
     return float(estimator.gamma) if isinstance(estimator.gamma, (int, float)) else 0.0
 
 
-def _limits(rows: int, workers: int, settings: Settings) -> dict[str, int]:
+def _share(rows: int, workers: int, settings: Settings) -> Settings:
     """Share the cache and the threads. What may be stored must not depend on the workers."""
     gram_bytes = 4 * rows * rows
-    return {
-        "cache_bytes": settings.cache_bytes // workers,
-        "threads": max(1, settings.threads // workers),
-        "most_stored": gram_bytes if gram_bytes <= settings.cache_bytes else 0,
-    }
+    return settings._replace(
+        cache_bytes=settings.cache_bytes // workers,
+        threads=max(1, settings.threads // workers),
+        most_stored=gram_bytes if gram_bytes <= settings.cache_bytes else 0,
+    )
 
 
 def _local_workers(rows: int, tasks: Sequence[Task]) -> int:
@@ -83,13 +84,13 @@ def run(
         workers, lock = _local_workers(rows, tasks), threading.Lock()
 
         def work(task: Task) -> None:
-            trials = evaluate(study, task, partial(_limits, rows, workers))
+            trials = evaluate(study, task, partial(_share, rows, workers))
             with lock:
                 report(trials)
 
         run_tasks(work, tasks, workers)
         return
-    futures = [executor.submit(evaluate, study, task, partial(_limits, rows, 1)) for task in tasks]
+    futures = [executor.submit(evaluate, study, task, partial(_share, rows, 1)) for task in tasks]
     try:
         for future in as_completed(futures):
             report(future.result())

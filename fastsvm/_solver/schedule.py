@@ -12,8 +12,8 @@ from fastsvm._compile.threads import run_tasks
 from fastsvm._gram.interface import Source
 from fastsvm._gram.source import StoredCopy
 from fastsvm._gram.whole import whole_gram
-from fastsvm._solver.batch import solve_batch
-from fastsvm._solver.block import Block, batch_limit
+from fastsvm._solver.batch import BatchSolver
+from fastsvm._solver.block import batch_limit
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import Problem, Settings, Solution
 from fastsvm._solver.solver import Solver
@@ -89,7 +89,7 @@ def solve_all(
         max((s.variables for s in small), default=0),
         max((s.index_entries for s in small), default=0),
     )
-    blocks: dict[int, Block] = {}
+    by_thread: dict[int, BatchSolver] = {}
     monitor.expect(sum(s.length for s in series))
 
     def run(task: list[int]) -> None:
@@ -101,8 +101,9 @@ def solve_all(
                 solutions.append(solver.solve_after(problem, solutions))
         else:
             thread = threading.get_ident()
-            blocks[thread] = blocks.get(thread) or Block(source, *room)
-            solutions = solve_batch(blocks[thread], problems, settings, monitor)
+            if thread not in by_thread:
+                by_thread[thread] = BatchSolver(source, *room, settings, monitor)
+            solutions = by_thread[thread].solve(problems)
         monitor.finish(len(solutions))
         monitor.report(solutions[-1].gap, settings.tol)
         first = 0

@@ -10,6 +10,9 @@ from fastsvm._compile.jit import jit
 from fastsvm._compile.simd import store
 from fastsvm._solver.problem import Survey
 
+#: Shrunk variables are looked at again when the gap has fallen this far.
+SHRUNK_GAP_SHARE = 0.02
+
 
 @jit
 def _list_violators(

@@ -22,11 +22,10 @@ from fastsvm._solver.problem import (
     continue_from,
     make_feasible,
 )
-from fastsvm._solver.selection import Violators
+from fastsvm._solver.selection import SHRUNK_GAP_SHARE, Violators
 from fastsvm._solver.stepper import Stepper
 
-_SHRUNK_GAP_SHARE = 0.02  # shrunk variables are looked at again when the gap has fallen this far
-_SHRUNK_ROUNDS = 60  # or after this many rounds
+_SHRUNK_ROUNDS = 60  # after which shrunk variables are looked at again, whatever the gap
 _LARGE = 8192
 _SAMPLE_TOL = 0.05
 _RECHECKS = 4
@@ -219,7 +218,7 @@ class Solver:
         places = violators.all()
         shrunk = level.shrunk(places)
         shrunk.resurvey()
-        goal = max(goal, level.gap * _SHRUNK_GAP_SHARE)
+        goal = max(goal, level.gap * SHRUNK_GAP_SHARE)
         for _ in range(_SHRUNK_ROUNDS):
             self._round(shrunk, goal)
             at_noise = shrunk.source.dtype != FLOAT32 and shrunk.gap <= shrunk.doubt

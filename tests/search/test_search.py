@@ -117,7 +117,7 @@ def test_a_search_predicts_pickles_and_plots(capsys):
 def test_fits_share_rows_and_start_warm(monkeypatch):
     X, y = blobs(1200, sep=1)
     spent, train = [], evaluation.train
-    monkeypatch.setattr(evaluation, "train", lambda *a: spent.append(train(*a)) or spent[-1])
+    monkeypatch.setattr(evaluation, "train", lambda *a: spent.append([*train(*a)]) or spent[-1])
     GridSearch(SVC(gamma=1), {"C": [1, 1.5]}, refit=False).fit(X, y)
     (shared,), alone = spent, SVC(gamma=1).fit(X[240:], y[240:]).fit_stats_
     assert sum(fit.work.kernel_evaluations for fit in shared) < 10 * alone.kernel_evaluations / 3

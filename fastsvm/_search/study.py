@@ -1,0 +1,47 @@
+"""What a task of a search is given, and what it hands back."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastsvm._data.matrix import as_dense
+from fastsvm._search.folds import Split
+
+
+class Study(NamedTuple):
+    """The data, its splits, and the judge of a fitted estimator on a split's test rows."""
+
+    X: Any
+    y: np.ndarray | None
+    weights: np.ndarray | None
+    splits: list[Split]
+    judge: Callable[[Any, Any, Any, Any], Any]  # as `scoring.Scorer`
+    #: Whether the judge does nothing with its X but hand it to the estimator.
+    judge_only_predicts: bool
+
+    def features(self, rows: np.ndarray, split: int, kernel: Any) -> Any:
+        """Return some rows of X; a precomputed kernel keeps the split's training columns."""
+        if isinstance(kernel, str) and kernel == "precomputed":
+            return as_dense(self.X[rows]).take(self.splits[split][0], axis=1)
+        return self.X[rows]
+
+    def truth(self, rows: np.ndarray) -> list[Any]:
+        """Return y and the weights of some rows."""
+        return [None if values is None else values[rows] for values in (self.y, self.weights)]
+
+
+@dataclasses.dataclass
+class Trial:
+    """One candidate on one split."""
+
+    candidate: int
+    split: int
+    verdict: Any = np.nan
+    fit_seconds: float = 0.0
+    score_seconds: float = 0.0
+    error: str | None = None
+    warnings: list[tuple[str, type[Warning]]] = dataclasses.field(default_factory=list)
