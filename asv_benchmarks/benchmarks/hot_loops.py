@@ -74,4 +74,4 @@ class QuickSmoStep(_HotLoop):
             self.variables.copy(),
             self.block.search,
         )
-        return smo.optimise(*work, 1, (0.0, 0.0), 0.0, 2000)
+        return smo.optimise(*work, 1, (0.0, 0.0), 0.0, 2000, 0)

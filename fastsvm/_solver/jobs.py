@@ -11,7 +11,7 @@ from fastsvm._compile.simd import item, store
 from fastsvm._gram.layout import Evaluator, fill, pack, whole_strips
 from fastsvm._solver.problem import continue_from, make_feasible, survey
 from fastsvm._solver.selection import SHRUNK_GAP_SHARE
-from fastsvm._solver.smo import Search, Tile, has_room, optimise, settle
+from fastsvm._solver.smo import Search, Tile, has_room, optimise, plain_iterations, settle
 
 #: What is asked of a job, which owns the variables from `start` to `stop`, as in `Problem`.
 ORDERS = [(name, "i8") for name in ("start", "stop", "back", "groups", "budget", "by_margin")]
@@ -105,13 +105,15 @@ def _improve(job: Any, variables: np.ndarray, space: Workspace, kept: int, goal:
             chosen[k] = variables[item(space.places, k)]
         _load(evaluator, tile, chosen, 0, False)
     levels, budget = (job.level_0, job.level_1), job.budget - job.iterations
-    pause = 256 + 4 * job.free  # long enough to repay settling, after which fewer may be kept
+    # After a pause, which must be rare enough to repay its settling, fewer may be kept.
+    pause = 2**20 // len(variables) + 4 * job.free
     budget = pause if may_shrink and not shrinks and pause < budget else budget
     # A margin that is still a guess says little about the gap that will be needed.
     if (shrinks or job.by_margin) and goal < SHRUNK_GAP_SHARE * job.gap:
         goal = SHRUNK_GAP_SHARE * job.gap
+    plain = plain_iterations(len(variables), job.free) - job.iterations
     job.iterations += optimise(
-        evaluator, tile, chosen, space.search, job.groups, levels, goal, budget
+        evaluator, tile, chosen, space.search, job.groups, levels, goal, budget, plain
     )
     for k in range(kept if shrinks else 0):
         variables[item(space.places, k)].coef = chosen[k].coef

@@ -66,6 +66,16 @@ class Search(NamedTuple):
         return cls(scratch, diagonal, floor, np.empty(_MOST_ENTRIES, _ENTRY))
 
 
+class _Step(NamedTuple):
+    """A move that the search's g and q have yet to follow."""
+
+    slot_i: int
+    slot_j: int
+    length: float
+    carry: float
+    is_conjugate: bool
+
+
 # The rows of a search's scratch. A barrier is 0 where a variable of its group may move that way,
 # and infinite elsewhere, so that it is added to the gradient instead of branched on.
 GRADIENT, DIAGONAL, PRODUCT, RISE_BARRIER, FALL_BARRIER, SCRATCH_ROWS = 0, 1, 2, 3, 5, 7
@@ -148,17 +158,19 @@ def _first_best(best: Any, starts: Any) -> int:
 
 @inline
 def _update_and_find_i(
-    scratch: np.ndarray, count: int, group: int, up: Any, down: Any, carry: float, step: float
+    scratch: np.ndarray, count: int, group: int, rows: np.ndarray, last: _Step
 ) -> tuple[int, float]:
-    """Apply the last step, made with the rows `up` and `down`; find the highest g that may rise."""
+    """Apply the last step to g and q, and find the highest g that may rise."""
     best = splat(scratch, -np.inf)
     starts = start = splat(scratch, 0.0)
     for c in range(0, count, lanes(scratch)):
         gradient = load(scratch, (GRADIENT, c))
-        if step != 0:
-            product = fma(load(scratch, (PRODUCT, c)), carry, load(up, c) - load(down, c))
-            gradient = fma(product, -step, gradient)
-            store(scratch, (PRODUCT, c), product)
+        if last.length != 0:
+            product = load(rows, (last.slot_i, c)) - load(rows, (last.slot_j, c))
+            if last.is_conjugate:
+                product = fma(load(scratch, (PRODUCT, c)), last.carry, product)
+                store(scratch, (PRODUCT, c), product)
+            gradient = fma(product, -last.length, gradient)
             store(scratch, (GRADIENT, c), gradient)
         gradient = gradient + load(scratch, (RISE_BARRIER + group, c))
         starts, best = where(gradient > best, start, starts), maximum(gradient, best)
@@ -175,9 +187,10 @@ def _find_j(search: Search, count: int, group: int, row: np.ndarray, i: int, inv
     best = starts = start = splat(scratch, 0.0)
     for c in range(0, count, lanes(scratch)):
         slope = highest - load(scratch, (GRADIENT, c)) - load(scratch, (FALL_BARRIER + group, c))
-        overlap = load(scratch, (PRODUCT, c)) - product
         curvature = fma(load(row, c), -2.0, load(scratch, (DIAGONAL, c)) + own)
-        curvature = fma(overlap * discount, overlap, curvature)
+        if inverse != 0:
+            overlap = load(scratch, (PRODUCT, c)) - product
+            curvature = fma(overlap * discount, overlap, curvature)
         gain = slope * absolute(slope) / maximum(curvature, search.floor)
         starts, best = where(gain > best, start, starts), maximum(gain, best)
         start = start + lanes(scratch)
@@ -242,6 +255,12 @@ def _advance(search: Search, size: int, variables: np.ndarray, step: float) -> t
     return step, all_free
 
 
+@inline
+def plain_iterations(count: int, free: int) -> int:
+    """Return how long a problem may yet prove easy, so that conjugacy would only slow it down."""
+    return 2 * (count if count < 300 + free else 300 + free)
+
+
 @jit
 def optimise(
     evaluator: Evaluator,
@@ -252,20 +271,22 @@ def optimise(
     levels: tuple[float, float],
     goal: float,
     budget: int,
+    plain: int,
 ) -> int:
     """Move settled variables until their gap is at most `goal`; return the iterations taken.
 
     It also returns after `budget` iterations, or when the tile is full. Call again to go on.
+    The first `plain` iterations are not conjugate.
     """
     count, rows, scratch, floor = len(variables), tile.rows, search.scratch, search.floor
     _prepare(variables, search.diagonal, levels, scratch)
-    iterations = group = finished = slot_i = slot_j = size = 0
-    carry = step = inverse = 0.0
+    iterations = group = finished = size = 0
+    last = no_step = _Step(0, 0, 0.0, 0.0, False)
+    inverse = 0.0
     while iterations < budget and finished < groups and has_room(tile):
         group = groups - 1 - group
-        up, down = rows[slot_i], rows[slot_j]
-        i, highest = _update_and_find_i(scratch, count, group, up, down, carry, step)
-        step, finished = 0.0, finished + 1
+        i, highest = _update_and_find_i(scratch, count, group, rows, last)
+        last, finished = no_step, finished + 1
         if highest == -np.inf:
             continue
         slot_i = tile_row(evaluator, tile, i, count)
@@ -285,6 +306,8 @@ def optimise(
         step = slope / (curvature if curvature > floor else floor)
         step, all_free = _advance(search, size, variables, step)
         goes_on = all_free and curvature > floor and size + 2 <= _MOST_ENTRIES
+        goes_on &= iterations >= plain
         inverse = 1 / curvature if goes_on else 0.0
+        last = _Step(slot_i, slot_j, step, carry, goes_on or carry != 0)
         iterations, finished = iterations + 1, 0
     return iterations

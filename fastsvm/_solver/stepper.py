@@ -39,11 +39,12 @@ class Stepper:
         """Move the block's loaded variables towards a gap of `goal`, in bounded time."""
         count, levels = len(variables), (surveys[0].level, surveys[-1].level)
         budget = min(4 * count + 1000, self.remaining)
-        search = block.search, len(surveys), levels, goal, budget
+        free = min(count, sum(state.free for state in surveys))
+        plain = smo.plain_iterations(count, free) - self._work.iterations
+        search = block.search, len(surveys), levels, goal, budget, plain
         iterations = smo.optimise(block.columns.evaluator, block.tile, variables, *search)
         self._work.iterations += iterations
         # Newton takes over once SMO has spent in vain about as much as Newton will cost.
-        free = min(count, sum(state.free for state in surveys))
         self.crawls |= self._work.iterations - self._progress_at > self._patience + free * free
         if self.crawls and iterations == budget and block.source.dtype == FLOAT64:
             self._pivot(block, variables, len(surveys), np.array(levels), goal)
