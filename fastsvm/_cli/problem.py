@@ -17,8 +17,8 @@ from fastsvm._files.libsvm import SVM_TYPES
 from fastsvm._model.probability import stratified_folds
 from fastsvm._parameters import clone
 from fastsvm._search import tasks
-from fastsvm._search.study import Study, Trial
 from fastsvm._search.folds import splits_of
+from fastsvm._search.study import Study, Trial
 
 _KERNELS = "linear", "poly", "rbf", "sigmoid", "precomputed"
 TRAINING_FLAGS = {

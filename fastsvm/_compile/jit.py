@@ -30,6 +30,7 @@ _OPTIONS: dict[str, Any] = {
     "no_rewrites": True,
     "_nrt": False,
 }
+_IDLE_PASSES = {"InlineClosureLikes", "InlineOverloads", "InlineInlinables", "WithLifting"}
 _TARGET = registry.cpu_target
 
 
@@ -39,17 +40,24 @@ def _plain(argument_types: Any) -> tuple[Any, ...]:
 
 
 class _Pipeline(compiler.Compiler):
-    """Skips Numba's passes over single functions, which those over the whole module repeat."""
+    """Skips passes that do nothing for this package's code but take time."""
+
+    def define_pipelines(self) -> Any:
+        (passes,) = super().define_pipelines()
+        passes.passes = [entry for entry in passes.passes if entry[0].__name__ not in _IDLE_PASSES]
+        return [passes]
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        self.state.library = self.state.targetctx.codegen().create_library(function.__name__)
-        self.state.library.enable_object_caching()
-        self.state.library._optimize_functions = lambda module: None
+        if self.state.library is None:
+            self.state.library = self.state.targetctx.codegen().create_library(function.__name__)
+            self.state.library.enable_object_caching()
+        self.state.library._optimize_functions = lambda module: None  # the module's passes do that
         return super().compile_extra(function)
 
 
 class _Dispatcher(registry.CPUDispatcher):
     seconds = 0.0
+    as_helper: Any = None  # what compiled callers see instead
 
     def compile(self, signature: Any) -> Any:
         with global_compiler_lock:
@@ -62,8 +70,9 @@ class _Dispatcher(registry.CPUDispatcher):
                 if collects:
                     gc.enable()
 
-    def get_call_template(self, args: Any, kws: Any) -> Any:
-        return super().get_call_template(_plain(args), kws)
+    @property
+    def _numba_type_(self) -> Any:
+        return self.as_helper or super()._numba_type_
 
 
 def compile_seconds() -> float:
@@ -96,14 +105,15 @@ def _translate(function: Callable[..., Any], argument_types: tuple[Any, ...]) ->
     _TARGET.options.parse_as_flags(flags, options)
     flags.no_compile = True
     library = _TARGET.target_context.codegen().create_library(function.__name__)
-    library._optimize_final_module = library._optimize_functions = lambda *_: None
+    library._optimize_final_module = lambda: None
     library._finalize_final_module = lambda: setattr(library, "_finalized", True)
     contexts = _TARGET.typing_context, _TARGET.target_context
-    return compiler.compile_extra(*contexts, function, argument_types, None, flags, {}, library)
+    task = function, argument_types, None, flags, {}, library
+    return compiler.compile_extra(*contexts, *task, pipeline_class=_Pipeline)
 
 
-def inline(function: Function) -> Function:
-    """Let compiled code use a helper. To Python it remains a plain function."""
+def _helper_type(function: Callable[..., Any]) -> Any:
+    """Teach Numba to call `function` as a helper, and return the type that it then has."""
 
     class Call(templates.AbstractTemplate):
         key = staticmethod(function)
@@ -118,5 +128,26 @@ def inline(function: Function) -> Function:
         context.add_linking_libs([result.library])
         return context.call_internal(builder, result.fndesc, signature, values)
 
-    templates.infer_global(function, types.Function(Call))
+    templates.infer_global(function, kind := types.Function(Call))
+    return kind
+
+
+def inline(function: Function) -> Function:
+    """Let compiled code use a helper. To Python it remains a plain function."""
+    _helper_type(function)
     return function
+
+
+def shared(function: Function) -> Function:
+    """Compile a function that both Python and compiled code call, by position.
+
+    It is lowered once for both, and gets machine code of its own only when Python first calls it.
+    """
+
+    def entry(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    entry.__module__, entry.__qualname__ = function.__module__, function.__qualname__
+    dispatcher = cast(Any, _cached(entry))
+    dispatcher.as_helper = _helper_type(function)
+    return cast(Function, dispatcher)

@@ -116,7 +116,12 @@ def measure_dense(
             rows = i * width, j * width, k * width, m * width
             sums = _four_queries(summed, values, rows, panels, c * width, width)
             if measure == SQUARED_BY_NORMS:
-                sums = (_to_distance(sums[0], packing, c, queries, i), _to_distance(sums[1], packing, c, queries, j), _to_distance(sums[2], packing, c, queries, k), _to_distance(sums[3], packing, c, queries, m))
+                sums = (
+                    _to_distance(sums[0], packing, c, queries, i),
+                    _to_distance(sums[1], packing, c, queries, j),
+                    _to_distance(sums[2], packing, c, queries, k),
+                    _to_distance(sums[3], packing, c, queries, m),
+                )
             store_four(out, q, c - start, 1, 0, sums)
     for q in range(in_fours, len(ids)):
         for c in range(start, stop, 4 * step):

@@ -14,7 +14,7 @@ import numpy as np
 from numba.core import types
 
 from fastsvm._compile.indirect import address_of, call
-from fastsvm._compile.jit import inline, jit
+from fastsvm._compile.jit import inline, shared
 from fastsvm._compile.simd import item, store
 from fastsvm._data.matrix import read_only
 
@@ -83,13 +83,13 @@ def note_columns(columns: np.ndarray, ids: np.ndarray) -> None:
         store(columns, column, item(ids, column if column < len(ids) else len(ids) - 1))
 
 
-@jit
+@shared
 def pack(evaluator: Evaluator, ids: np.ndarray) -> None:
     """Make the samples `ids` the columns."""
     call(evaluator.pack_routine, (evaluator.packing, ids))
 
 
-@jit
+@shared
 def fill(evaluator: Evaluator, ids: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
     """Set out[q, c - start] = k(query ids[q], column c) for the whole strips from start to stop.
 

@@ -144,7 +144,11 @@ def _score(study: Study, fit: _Fit, trained: Trained, threads: int) -> None:
     vars(estimator).update(vars(template), n_jobs=threads)
     try:
         estimator._adopt(plan, trained, 0.0, lambda *warning: trial.warnings.append(warning))
-        X = study.features(rows, trial.split, plan.kernel) if known is None else DecisionValues(known)
+        X = (
+            study.features(rows, trial.split, plan.kernel)
+            if known is None
+            else DecisionValues(known)
+        )
         trial.verdict = study.judge(estimator, X, *study.truth(rows))
     except Exception as error:  # a user's scorer may raise anything
         trial.error = str(error) or repr(error)

@@ -16,9 +16,9 @@ from fastsvm._estimators.base import available_if
 from fastsvm._estimators.kernel_machine import KernelMachine
 from fastsvm._parameters import BOOLEAN, Parameterised, clone
 from fastsvm._search import tasks
-from fastsvm._search.study import Study, Trial
 from fastsvm._search.folds import make_splits
 from fastsvm._search.scoring import OWN_SCORERS, resolve_scorer
+from fastsvm._search.study import Study, Trial
 from fastsvm._solver.monitor import ProgressLine
 
 

@@ -27,7 +27,6 @@ _BLOCK_GAP_SHARE, _LARGE_LEVEL_GAP_SHARE, _LARGE_LEVEL = 0.1, 0.3, 8192
 _WHOLE_GAP_SHARE = 1e-4  # float32 steering drifts, so even a whole level settles this often
 _COPY_FROM_COST = 2.0  # nanoseconds an entry, from which picking out cached ones is faster
 _READ_COST = 0.2
-KN=dict()
 _TASK_NANOSECONDS = 1e7
 
 

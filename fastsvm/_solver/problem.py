@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsvm._compile.jit import inline, jit
+from fastsvm._compile.jit import inline, shared
 
 #: Several variables may have the same `row` of K. `gradient` is that of the coefficients `settled`,
 #: which lag behind `coef` until the moves are applied. `size` is the row's `Source.sizes`.
@@ -126,7 +126,7 @@ def _drop_residue(variables: np.ndarray, group: int) -> bool:
     return True
 
 
-@jit
+@shared
 def survey(variables: np.ndarray, group: int) -> Survey:
     """Sum up a group of settled variables."""
     while True:
@@ -165,7 +165,7 @@ def _sum_up(variables: np.ndarray, group: int) -> Survey:
     return Survey(highest, lowest, level, mass, objective, free, support)
 
 
-@jit
+@shared
 def continue_from(variables: np.ndarray, earlier: np.ndarray, scale: float) -> None:
     """Start at `scale` times a solution on the same rows, whose gradients spare all kernel rows."""
     for k in range(len(variables)):
@@ -174,7 +174,7 @@ def continue_from(variables: np.ndarray, earlier: np.ndarray, scale: float) -> N
         v.gradient = v.target - scale * (old.target - old.gradient)
 
 
-@jit
+@shared
 def make_feasible(variables: np.ndarray, group: int, total: float) -> None:
     """Bring a group's coefficients into their boxes and to the sum `total`, changing few of them.
 

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastsvm._compile.jit import inline, jit
+from fastsvm._compile.jit import inline, shared
 from fastsvm._compile.simd import (
     absolute,
     fma,
@@ -114,7 +114,7 @@ def add_row(total: np.ndarray, factor: float, row: np.ndarray, count: int) -> No
         store(total, c, fma(values, factor, load_like(total, c, values)))
 
 
-@jit
+@shared
 def settle(evaluator: Evaluator, tile: Tile, variables: np.ndarray, products: np.ndarray) -> None:
     """Apply the block's pending moves to its own gradients."""
     count = len(variables)
@@ -261,7 +261,7 @@ def plain_iterations(count: int, free: int) -> int:
     return 2 * (count if count < 300 + free else 300 + free)
 
 
-@jit
+@shared
 def optimise(
     evaluator: Evaluator,
     tile: Tile,

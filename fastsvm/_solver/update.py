@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
@@ -93,7 +91,9 @@ def add_requests(
                 request = requests[end]
                 if request.line >= 0 and request.slot >= 0:
                     for c in range(left, right, lanes(tile)):
-                        store_past_caches(cached, (request.slot, c), load(tile, (request.line - served, c - left)))
+                        store_past_caches(
+                            cached, (request.slot, c), load(tile, (request.line - served, c - left))
+                        )
                 end += 1
             for k in range(first, end, 4):
                 _add_four(requests[k:end], tile[:height], cached, left, products[left:right])
