@@ -23,7 +23,7 @@ from fastsvm._model.kernel_model import KernelModel
 from fastsvm._model.pairs import class_pairs
 from fastsvm._roles import ROLES, role_numbers
 from fastsvm._solver.formulations import CClassification, NuClassification, NuRegression
-from fastsvm._solver.problem import survey
+from fastsvm._solver.state import survey
 
 _DEFINITENESS_ROWS = 1000
 _OTHER_CLASS = "other_class"
@@ -49,7 +49,7 @@ class Diagnosis:
         roles, counts = np.unique(self.role, return_counts=True)
         order = np.argsort(-counts, kind="stable")
         lines.append(f"{'rows':18}" + ", ".join(f"{counts[k]} {roles[k]}" for k in order))
-        return "\n".join(lines + [self.reason] * (self.reason is not None))  # type: ignore[list-item]
+        return "\n".join([*lines, self.reason] if self.reason else lines)
 
 
 class _Part(NamedTuple):
@@ -68,14 +68,9 @@ def _training_data(model: KernelMachine, X: Any, y: Any, sample_weight: Any) -> 
     rows = model._open_for_prediction(X)
     count, kind = rows.shape[0], model._estimator_type
     X, weights = rows.run(0, count), check_weights(sample_weight, count)
-    y = (
-        check_targets(y, count)
-        if kind == "regressor"
-        else np.zeros(count)
-        if kind != "classifier"
-        else y
-    )
-    if kind == "classifier":
+    if kind != "classifier":
+        y = check_targets(y, count) if kind == "regressor" else np.zeros(count)
+    else:
         labels, codes = check_labels(y, count)
         places = {label: place for place, label in enumerate(vars(model)["classes_"].tolist())}
         y = np.array([places.get(label, -1) for label in labels.tolist()])[codes]
@@ -151,9 +146,8 @@ def _slack_and_price(
             epsilon = _tube_width(errors, w, formulation.nu)
             price = formulation.nu * w.sum() * epsilon
         slack = np.maximum(errors - epsilon, 0)
-    return slack, formulation.C * float(
-        price + (w * slack).sum()
-    ) if math.inf > formulation.C else 0.0
+    price += float((w * slack).sum())
+    return slack, formulation.C * price if math.isfinite(formulation.C) else 0.0
 
 
 def diagnose(
@@ -191,42 +185,41 @@ def diagnose(
             Why the figures that need |w| are NaN: the kernel is indefinite.
     """
     if not isinstance(model, KernelMachine):
-        raise TypeError(
-            f"diagnose needs one of fastsvm's kernel machines, not {type(model).__name__}."
-        )
-    fitted, kind = model._fitted_model(), model._estimator_type
+        name = type(model).__name__
+        raise TypeError(f"diagnose needs one of fastsvm's kernel machines, not {name}.")
+    fitted = model._fitted_model()
     X, y, weights = _training_data(model, X, y, sample_weight)
     part = _choose_part(model, y, pair)
-    all_values = fitted.apply(model._open(X), lambda values: values[:, part.column], model.n_jobs)
-    values, intercept, weights = (
-        all_values[part.rows],
-        fitted.intercept[part.column],
-        weights[part.rows],
-    )
+    values = fitted.apply(model._open(X), lambda values: values[:, part.column], model.n_jobs)
+    found = _diagnose_part(model, X, part, values[part.rows], weights[part.rows])
+    slack, role = np.full(len(y), np.nan), np.full(len(y), _OTHER_CLASS, "U13")
+    slack[part.rows], role[part.rows] = found.slack, found.role
+    with np.errstate(invalid="ignore"):
+        distance = values * (found.margin_width / 2)
+    return dataclasses.replace(found, slack=slack, distance=distance, role=role)
+
+
+def _diagnose_part(model: KernelMachine, X: Any, part: _Part, f: Any, w: Any) -> Diagnosis:
+    """Diagnose a problem's own rows from their decision values and weights, but for `distance`."""
+    kind, tol = model._estimator_type, model._trained_on["tol"]
+    intercept = model._model.intercept[part.column]
     stated = model._formulation(*(model._trained_on[name] for name in ("C", "nu", "epsilon")))
     formulation = stated
     if isinstance(stated, NuClassification):
-        formulation = CClassification(np.abs(part.coef).sum() / (stated.nu * weights.sum()))
-    kkt_gap, linear_term, is_free = _optimality(
-        formulation, stated, part, values - intercept, weights
-    )
-    slack, price = _slack_and_price(formulation, kind, part, values, weights, intercept)
-    squared_norm = float((part.coef * (values - intercept)).sum())
+        formulation = CClassification(np.abs(part.coef).sum() / (stated.nu * w.sum()))
+    kkt_gap, linear_term, is_free = _optimality(formulation, stated, part, f - intercept, w)
+    slack, price = _slack_and_price(formulation, kind, part, f, w, intercept)
+    squared_norm = float((part.coef * (f - intercept)).sum())
     dual = linear_term - squared_norm / 2
-    reason = _why_indefinite(fitted, X, part, squared_norm)
+    reason = _why_indefinite(model._model, X, part, squared_norm)
     squared_norm = math.nan if reason else max(squared_norm, 0.0)
-    primal = squared_norm / 2 + price
-    if math.inf == formulation.C:
-        primal = _hard_primal(
-            kind, primal, float(slack[weights > 0].max()), model._trained_on["tol"]
-        )
-    all_slack, role = np.full(len(y), np.nan), np.full(len(y), _OTHER_CLASS, "U13")
-    numbers = role_numbers(kind, part.coef != 0, is_free, part.y * values, model._trained_on["tol"])
-    all_slack[part.rows], role[part.rows] = slack, np.array(ROLES[kind])[numbers]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        width, distance = float(2 / np.sqrt(squared_norm)), all_values / np.sqrt(squared_norm)
+    primal = float(squared_norm / 2 + price)
+    if math.isinf(formulation.C):
+        primal = _hard_primal(kind, primal, float(slack[w > 0].max()), tol)
+    role = np.array(ROLES[kind])[role_numbers(kind, part.coef != 0, is_free, part.y * f, tol)]
+    width = 2 / math.sqrt(squared_norm) if squared_norm else math.inf
     gap = float(np.maximum(primal - dual, 0.0))
-    return Diagnosis(float(primal), dual, gap, kkt_gap, width, all_slack, distance, role, reason)
+    return Diagnosis(primal, dual, gap, kkt_gap, width, slack, np.empty(0), role, reason)
 
 
 def _optimality(

@@ -26,9 +26,8 @@ def _ticks(values: list[Any]) -> tuple[list[str], list[int]]:
     is_numeric = all(isinstance(value, numbers.Real) for value in values)
     keys = values if is_numeric else [str(value) for value in values]
     distinct = sorted(set(keys)) if is_numeric else list(dict.fromkeys(keys))
-    return [f"{key:.4g}" if is_numeric else key for key in distinct], [
-        distinct.index(key) for key in keys
-    ]
+    labels = [f"{key:.4g}" if is_numeric else key for key in distinct]
+    return labels, [distinct.index(key) for key in keys]
 
 
 def draw_heat_map(ax: Any, parameters: dict[str, list[Any]], scores: np.ndarray, title: str) -> Any:

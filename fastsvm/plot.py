@@ -95,11 +95,10 @@ def _draw_one_class(ax: Any, model: Any, X: np.ndarray, grid: Any, values: np.nd
 def _draw_tube(ax: Any, model: Any, X: np.ndarray, y: np.ndarray) -> None:
     line, support = _span(X), _support(model, X)
     curve, errors = _values(model, line[:, None])[:, 0], np.abs(y - _values(model, X)[:, 0])
-    # nu-SVR's tube is wherever its innermost support vectors are.
-    found = (
-        errors[support].min() if len(support) else np.quantile(errors, 1 - getattr(model, "nu", 0))
-    )
-    epsilon = getattr(model, "epsilon", found)
+    if hasattr(model, "epsilon"):
+        epsilon = model.epsilon
+    else:  # nu-SVR's tube is wherever its innermost support vectors are
+        epsilon = errors[support].min() if len(support) else np.quantile(errors, 1 - model.nu)
     ax.fill_between(
         line, curve - epsilon, curve + epsilon, alpha=0.2, label=f"tube, ±{epsilon:.3g}"
     )

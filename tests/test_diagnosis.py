@@ -38,10 +38,8 @@ def test_inseparable_data_has_no_hard_margin(kernel, rows):
 
 
 def test_roles_and_objectives_by_hand():
-    X, y = (
-        np.array([[-3.0], [-1], [1], [3], [0.5], [-0.5], [0], [0], [-0.25], [0.25]]),
-        [0, 0, 1, 1, 1, 0, 0, 1, 1, 0],
-    )
+    X = np.array([[-3.0], [-1], [1], [3], [0.5], [-0.5], [0], [0], [-0.25], [0.25]])
+    y = [0, 0, 1, 1, 1, 0, 0, 1, 1, 0]
     found = diagnose(SVC(kernel="linear", C=1, tol=1e-9).fit(X, y), X, y)
     pairs = ["inside_margin", "on_boundary", "misclassified"]
     assert found.role.tolist() == [

@@ -17,11 +17,9 @@ COMPOSED = 0.5 * K.RBF(2.0) + (K.Linear() / 9 + 1) ** 2 * K.exp(0.1 * K.Linear()
 
 
 def composed(A, B):
-    dot, rbf, laplacian = (
-        A @ B.T,
-        plain_kernel("rbf", 2)(A, B),
-        plain_kernel("laplacian", 0.3)(A, B),
-    )
+    dot = A @ B.T
+    rbf = plain_kernel("rbf", 2)(A, B)
+    laplacian = plain_kernel("laplacian", 0.3)(A, B)
     return 0.5 * rbf + (dot / 9 + 1) ** 2 * np.exp(0.1 * dot) * laplacian
 
 

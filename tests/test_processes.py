@@ -84,9 +84,10 @@ def test_fits_and_predictions_in_many_threads():
     np.testing.assert_array_equal(np.vstack(shared), np.vstack([wanted[0], wanted[0][:200]]))
 
 
-def test_a_thousand_fits_leave_no_objects_or_threads_behind():
+@posix_only
+def test_a_thousand_fits_leave_no_memory_or_threads_behind():
     code = """
-        import gc, sys, threading, numpy as np, fastsvm
+        import gc, resource, sys, threading, numpy as np, fastsvm
         X = np.random.RandomState(0).randn(2100, 2)
         def run(count):
             for k in range(count):
@@ -94,11 +95,13 @@ def test_a_thousand_fits_leave_no_objects_or_threads_behind():
                 y = (rows > 0).sum(axis=1) % (2 + k % 2)
                 fastsvm.SVC(n_jobs=2, gamma=1 + k / 1e4).fit(rows, y).predict(rows)
             gc.collect()
-            return sys.getallocatedblocks(), threading.active_count()
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            return sys.getallocatedblocks(), peak, threading.active_count()
         # The first thousand fill the interpreter's own caches.
-        (blocks, _), (later_blocks, threads) = run(1000), run(1000)
-        print(later_blocks - blocks, threads)
+        (blocks, peak, _), (later_blocks, later_peak, threads) = run(1000), run(1000)
+        print(later_blocks - blocks, later_peak / peak, threads)
     """
-    blocks, threads = map(int, run_python(code).split())
+    blocks, growth, threads = map(float, run_python(code).split())
     assert blocks < 500
+    assert growth < 1.1
     assert threads <= 3

@@ -17,10 +17,8 @@ class _HotLoop(common.Benchmark):
 class QuickKernelRows(_HotLoop):
     """A batch of 48 RBF rows against 1024 columns."""
 
-    params, param_names = (
-        (["20", "784", "sparse"], ["float32", "float64"]),
-        ["features", "precision"],
-    )
+    params = ["20", "784", "sparse"], ["float32", "float64"]
+    param_names = ["features", "precision"]
 
     def setup(self, features, precision):
         shape = (5000, 2, 2.0, 30) if features == "sparse" else (int(features), 2, 2.0)
@@ -40,10 +38,8 @@ class QuickCache(_HotLoop):
     def setup(self):
         self.cache = cache.RowCache.over(np.empty(1500 * 16, "f4"), 2500, 16, np.arange(0))
         self.batches = np.zeros((2, 1000), cache.REQUEST)
-        self.batches["keep"], self.batches["key"] = (
-            1,
-            np.random.RandomState(0).permutation(2000).reshape(2, -1),
-        )
+        self.batches["keep"] = 1
+        self.batches["key"] = np.random.RandomState(0).permutation(2000).reshape(2, -1)
         self.missing = np.empty(1000, np.int64)
         self.time_look_up()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 import re
@@ -11,7 +10,8 @@ from typing import IO, Any
 import numpy as np
 
 from fastsvm._cli.flags import Flag, UsageError, parse
-from fastsvm._cli.problem import TRAINING_FLAGS, cross_validate, load_problem
+from fastsvm._cli.problem import TRAINING_FLAGS, load_problem
+from fastsvm._cli.validation import cross_validate
 from fastsvm._heat_map import draw_heat_map
 
 _USAGE = """grid [options] [training options] data_file
@@ -76,9 +76,8 @@ class _Scoreboard:
 
     def record(self, point: Point, rate: float, worker: str, out: IO[str] | None) -> None:
         self.rates[point] = rate
-        given = {name: e for name, e in zip(("log2c", "log2g"), point) if e is not None} | {
-            "rate": rate
-        }
+        given = {name: e for name, e in zip(("log2c", "log2g"), point) if e is not None}
+        given["rate"] = rate
         best = ", ".join(f"{name}={value}" for name, value in self.best().items())
         print(f"[{worker}]", *given.values(), f"(best {best})", flush=True)
         if out is not None:  # written line by line, so that an interrupted search can be resumed
@@ -88,9 +87,13 @@ class _Scoreboard:
 def _draw(path: str, rates: dict[Point, float]) -> None:
     axes = {name: [p[k] for p in rates] for k, name in enumerate(("log2(C)", "log2(gamma)"))}
     searched = {name: values for name, values in axes.items() if values[0] is not None}
-    draw_heat_map(None, searched, np.array(list(rates.values())), "accuracy, %").figure.savefig(
-        path
-    )
+    ax = draw_heat_map(None, searched, np.array(list(rates.values())), "accuracy, %")
+    ax.figure.savefig(path)
+
+
+def _parameters_at(point: Point, estimator: Any) -> dict[str, float]:
+    exponents = zip(("C", "gamma"), point)
+    return {name: 2.0**e for name, e in exponents if e is not None and hasattr(estimator, name)}
 
 
 def run(arguments: list[str]) -> None:
@@ -100,31 +103,19 @@ def run(arguments: list[str]) -> None:
     if points == [(None, None)] or flags["-s"] > 2:
         raise UsageError("grid searches C, gamma or both for accuracy, so not with -s 3 or -s 4.")
     usual, problem = os.path.basename(path) + ".out", load_problem(flags, path)
-    board, out_path = _Scoreboard(), flags["-out"] or usual
-    earlier = (
-        _earlier_results(usual if flags["-resume"] is True else flags["-resume"])
-        if flags["-resume"]
-        else {}
-    )
-    for point, rate in earlier.items():
-        board.record(point, rate, "resumed", None)
-    points = [point for point in points if point not in earlier]
-    known = vars(problem.estimator)
-    changes = [
-        {n: 2.0**e for n, e in zip(("C", "gamma"), p) if e is not None and n in known}
-        for p in points
-    ]
-    with (
-        contextlib.nullcontext()
-        if out_path == "null"
-        else open(out_path, "a" if flags["-resume"] else "w") as out
-    ):
+    board, resume = _Scoreboard(), flags["-resume"]
+    if resume:
+        for point, rate in _earlier_results(usual if resume is True else resume).items():
+            board.record(point, rate, "resumed", None)
+    points = [point for point in points if point not in board.rates]
+    out_path = os.devnull if flags["-out"] == "null" else flags["-out"] or usual
+    with open(out_path, "a" if resume else "w") as out:
 
         def report(k: int, predicted: np.ndarray) -> None:
-            board.record(
-                points[k], float(f"{100 * np.mean(predicted == problem.y):g}"), "local", out
-            )
+            rate = float(f"{100 * np.mean(predicted == problem.y):g}")
+            board.record(points[k], rate, "local", out)
 
+        changes = [_parameters_at(point, problem.estimator) for point in points]
         cross_validate(problem, changes, flags["-v"], report)
     print(*board.best().values())
     if flags["-png"]:

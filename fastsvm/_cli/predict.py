@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastsvm._cli.flags import Flag, parse, switch, up_to
-from fastsvm._cli.problem import regression_figures
 from fastsvm._cli.train import LAPLACE
+from fastsvm._cli.validation import regression_figures
 from fastsvm._data.checks import Rows
 from fastsvm._data.matrix import Csr
 from fastsvm._files.conversion import to_libsvm
@@ -43,28 +43,23 @@ def _predict(
         chances = model.apply(rows, lambda values: probabilities(values, sigmoids, count), -1)
         return labels[chances.argmax(axis=1)], chances
     if count:
-        return model.apply(
-            rows, lambda values: labels[winners(values, count)], -1, signs_only=True
-        ), None
+        codes = model.apply(rows, lambda values: winners(values, count), -1, signs_only=True)
+        return labels[codes], None
     values = model.apply(rows, only_column, -1)
     if stored.svm_type != "one_class":
         return values, None
-    inside = (np.searchsorted(np.sort(stored.spread), values, "right") / DENSITY_MARKS).clip(
-        0.001, 0.999
-    )
-    return np.where(values > 0, 1, -1), np.column_stack(
-        [inside, 1 - inside]
-    ) if by_probability else None
+    marks_passed = np.searchsorted(np.sort(stored.spread), values, "right")
+    inside = (marks_passed / DENSITY_MARKS).clip(0.001, 0.999)
+    chances = np.column_stack([inside, 1 - inside])
+    return np.where(values > 0, 1, -1), chances if by_probability else None
 
 
 def _lines(stored: LibsvmModel, predicted: np.ndarray, chances: np.ndarray | None) -> Iterable[str]:
     if chances is None:
         return (f"{value:.17g}" for value in predicted.tolist())
-    title = (
-        " ".join(map(str, ["labels", *stored.labels]))
-        if len(stored.labels)
-        else "label normal outlier"
-    )
+    title = "label normal outlier"
+    if len(stored.labels):
+        title = " ".join(map(str, ["labels", *stored.labels]))
     rows = (
         " ".join([f"{label:.17g}", *(f"{p:g}" for p in row)])
         for label, row in zip(predicted.tolist(), chances.tolist())

@@ -1,9 +1,8 @@
-"""What `train` and `grid` share: LIBSVM's training flags, its data, and its cross-validation."""
+"""What `train` and `grid` share: LIBSVM's training flags and its data."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +13,10 @@ from fastsvm._errors import warn
 from fastsvm._files.conversion import ESTIMATORS
 from fastsvm._files.data import read_data
 from fastsvm._files.libsvm import SVM_TYPES
-from fastsvm._model.probability import stratified_folds
-from fastsvm._parameters import clone
-from fastsvm._search import tasks
-from fastsvm._search.folds import splits_of
-from fastsvm._search.study import Study, Trial
 
 _KERNELS = "linear", "poly", "rbf", "sigmoid", "precomputed"
+_FLAG_OF = {"degree": "-d", "gamma": "-g", "coef0": "-r", "C": "-c", "nu": "-n", "epsilon": "-p"}
+_FLAG_OF |= {"cache_size": "-m", "tol": "-e"}
 TRAINING_FLAGS = {
     "-s": Flag(
         "type", up_to(4), 0, "0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR"
@@ -92,89 +88,31 @@ def _class_weight(weights: dict[int, float], labels: np.ndarray) -> dict[int, fl
     return {code: weights.get(label, 1.0) for code, label in enumerate(labels.tolist())}
 
 
-def load_problem(flags: dict[str, Any], path: str) -> Problem:
-    """Check the flags, and read the training file."""
-    svm_type = SVM_TYPES[flags["-s"]]
+def _estimator(flags: dict[str, Any], svm_type: str) -> Any:
     estimator = ESTIMATORS[svm_type]()
-    names = {"degree": "-d", "gamma": "-g", "coef0": "-r", "C": "-c", "nu": "-n", "epsilon": "-p"}
-    parameters = {
-        name: flags[flag] for name, flag in (names | {"cache_size": "-m", "tol": "-e"}).items()
-    }
+    parameters = {name: flags[flag] for name, flag in _FLAG_OF.items()}
     parameters |= {"kernel": _KERNELS[flags["-t"]], "shrinking": bool(flags["-h"])}
     parameters |= {"probability": bool(flags["-b"]), "random_state": 0}
     parameters["verbose"] = sys.stderr.isatty() and not flags["-q"]
-    estimator.set_params(
-        **{k: v for k, v in parameters.items() if k in vars(estimator)}
-    )._check_parameters()
+    estimator.set_params(**{k: v for k, v in parameters.items() if k in vars(estimator)})
+    estimator._check_parameters()
+    return estimator
+
+
+def load_problem(flags: dict[str, Any], path: str) -> Problem:
+    """Check the flags, and read the training file."""
+    svm_type = SVM_TYPES[flags["-s"]]
+    estimator = _estimator(flags, svm_type)
     if flags["-v"] is not None and flags["-v"] < 2:
         raise UsageError("n-fold cross validation: n must >= 2")
     X, y, blame = read_labelled(path)
     estimator.gamma = estimator.gamma or 1 / (X.shape[1] - 1)
-    labels, y = (
-        _number_classes(y, blame) if svm_type in SVM_TYPES[:2] else (np.empty(0, np.int64), y)
-    )
+    labels = np.empty(0, np.int64)
+    if svm_type in SVM_TYPES[:2]:
+        labels, y = _number_classes(y, blame)
     if flags["-wi"] and svm_type == "c_svc":
         estimator.class_weight = _class_weight(flags["-wi"], labels)
     elif flags["-wi"]:
         warn("-wi has no effect, as in LIBSVM, unless the type is C-SVC.")
     rows, serials = _stored_gram(X, blame) if estimator.kernel == "precomputed" else (X, None)
     return Problem(svm_type, estimator, rows, y, labels, serials)
-
-
-def _predict(model: Any, X: Any, *_: Any) -> np.ndarray:
-    if getattr(model, "probability", False):
-        return model.classes_[model.predict_proba(X).argmax(axis=1)]
-    return model.predict(X)
-
-
-def _held_out_predictions(study: Study, trials: list[Trial]) -> np.ndarray:
-    assert study.y is not None
-    predicted = np.empty(len(study.y))
-    for trial in trials:
-        train, test = study.splits[trial.split]
-        is_one_class = study.y.dtype.kind == "i" and np.ptp(study.y[train]) == 0
-        if trial.error and not is_one_class:
-            raise ValueError(trial.error)
-        predicted[test] = study.y[train[0]] if is_one_class else trial.verdict
-    for message, kind in [warning for trial in trials for warning in trial.warnings][:1]:
-        warn(message, kind)
-    return predicted
-
-
-def cross_validate(
-    problem: Problem,
-    changes: Sequence[dict[str, Any]],
-    folds: int,
-    report: Callable[[int, np.ndarray], None],
-) -> None:
-    """Report each change of parameters, by number, once its held-out predictions are ready."""
-    count = len(problem.y)
-    if folds > count:
-        warn(f"# folds ({folds}) > # data ({count}). Will use leave-one-out cross validation.")
-    codes, folds = (
-        problem.y if len(problem.labels) else np.zeros(count, np.int64),
-        min(folds, count),
-    )
-    if folds < 2:
-        raise ValueError("Cross validation needs at least two rows.")
-    splits = splits_of(stratified_folds(codes, np.random.RandomState(0), folds), folds)
-    study = Study(problem.X, problem.y, None, splits, _predict, judge_only_predicts=True)
-    estimators = [clone(problem.estimator).set_params(**change) for change in changes]
-
-    def finish(trials: list[Trial]) -> None:
-        for candidate in dict.fromkeys(trial.candidate for trial in trials):
-            report(
-                candidate,
-                _held_out_predictions(study, [t for t in trials if t.candidate == candidate]),
-            )
-
-    tasks.run(study, tasks.cut_into_tasks(estimators, changes), None, finish)
-
-
-def regression_figures(predicted: np.ndarray, y: np.ndarray) -> tuple[float, float]:
-    """Return the mean squared error and the squared correlation."""
-    a, b = predicted - predicted.mean(), y - y.mean()
-    with np.errstate(all="ignore"):
-        return float(np.mean((predicted - y) ** 2)), float(
-            (a * b).sum() ** 2 / (a * a).sum() / (b * b).sum()
-        )

@@ -59,11 +59,9 @@ def _varying(scaling: Scaling) -> Scaling:
 
 
 def _write_ranges(file: IO[bytes], x: Scaling, y: Scaling | None) -> None:
-    lines = (
-        []
-        if y is None
-        else ["y", f"{y.lower:.17g} {y.upper:.17g}", f"{y.least[0]:.17g} {y.greatest[0]:.17g}"]
-    )
+    lines = []
+    if y is not None:
+        lines = ["y", f"{y.lower:.17g} {y.upper:.17g}", f"{y.least[0]:.17g} {y.greatest[0]:.17g}"]
     lines += ["x", f"{x.lower:.17g} {x.upper:.17g}"]
     lines += [f"{column} {least:.17g} {greatest:.17g}" for column, least, greatest in zip(*x[2:])]
     file.write("".join(f"{line}\n" for line in lines).encode())
@@ -80,10 +78,10 @@ def _read_ranges(path: str) -> tuple[Scaling, Scaling | None]:
             numbers = [float(word) for word in words]
         except ValueError:
             numbers = []
-        is_sound = len(numbers) == count and np.isfinite(numbers).all()
-        if not is_sound or (
-            count == 3 and not (0 <= numbers[0] <= LARGEST_INDEX and numbers[0] % 1 == 0)
-        ):
+        is_sound = len(numbers) == count and bool(np.isfinite(numbers).all())
+        if is_sound and count == 3:  # the first is an index
+            is_sound = 0 <= numbers[0] <= LARGEST_INDEX and numbers[0] % 1 == 0
+        if not is_sound:
             raise ValueError(f"{path}, line {at}: expected {what}, found {' '.join(words)[:60]!r}.")
         return numbers
 
@@ -102,10 +100,8 @@ def _read_ranges(path: str) -> tuple[Scaling, Scaling | None]:
 
 def _scaled(X: Csr, scaling: Scaling, filling: np.ndarray) -> Csr:
     """Scale rows. `filling` are the places of the columns whose zeros do not stay zero."""
-    places, is_known = (
-        np.searchsorted(scaling.columns, X.indices),
-        np.isin(X.indices, scaling.columns),
-    )
+    places = np.searchsorted(scaling.columns, X.indices)
+    is_known = np.isin(X.indices, scaling.columns)
     rows = np.concatenate([X.entry_rows()[is_known], np.repeat(np.arange(len(X)), len(filling))])
     places = np.concatenate([places[is_known], np.tile(filling, len(X))])
     values = np.concatenate([X.data[is_known], np.zeros(len(X) * len(filling))])
@@ -138,10 +134,8 @@ def _print_rows(X: Csr, y: np.ndarray, scaling: Scaling) -> None:
 def run(arguments: list[str]) -> None:
     """Print the scaled data."""
     flags, (path,) = parse(arguments, _USAGE, _FLAGS, (1, 1))
-    if not all(
-        -np.inf < low < high < np.inf
-        for low, high in [(flags["-l"], flags["-u"]), flags["-y"] or (0, 1)]
-    ):
+    limits = (flags["-l"], flags["-u"]), flags["-y"] or (0, 1)
+    if not all(-np.inf < low < high < np.inf for low, high in limits):
         raise UsageError("inconsistent lower/upper specification")
     if flags["-r"] and flags["-s"]:
         raise UsageError("cannot use -r and -s simultaneously")

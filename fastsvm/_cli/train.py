@@ -5,24 +5,20 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from fastsvm._cli.flags import parse
-from fastsvm._cli.problem import (
-    TRAINING_FLAGS,
-    Problem,
-    cross_validate,
-    load_problem,
-    regression_figures,
-)
+from fastsvm._cli.problem import TRAINING_FLAGS, Problem, load_problem
+from fastsvm._cli.validation import cross_validate, regression_figures
 from fastsvm._errors import warn
 from fastsvm._files.libsvm import DENSITY_MARKS, LibsvmModel, orientation, write_libsvm
 from fastsvm._files.streams import writing
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm._model.pairs import class_pairs
 from fastsvm._model.probability import FOLDS
-from fastsvm._model.training import Trained
+from fastsvm._model.request import Trained
 
 _USAGE = """train [options] training_file [model_file]
 
@@ -62,12 +58,10 @@ def _summary(problem: Problem, trained: Trained) -> Iterator[str]:
         yield f"*\noptimization finished, #iter = {report.iterations}"
         if kind in ("c_svc", "epsilon_svr") and len(set(weights)) <= 1:
             yield f"nu = {np.abs(coef).sum() / (C * weights.max(initial=0) * rows or 1):f}"
-        elif kind in ("nu_svc", "nu_svr"):
-            yield (
-                f"C = {C:f}"
-                if kind == "nu_svc"
-                else f"epsilon = {(report.levels[0] - report.levels[1]) / 2:f}"
-            )
+        elif kind == "nu_svc":
+            yield f"C = {C:f}"
+        elif kind == "nu_svr":
+            yield f"epsilon = {(report.levels[0] - report.levels[1]) / 2:f}"
         yield f"obj = {-report.objective / report.margin**2:f}, rho = {rho:f}"
         is_bounded = np.abs(coef) >= C * weights * (1 - 1e-12)
         yield f"nSV = {np.count_nonzero(coef)}, nBSV = {is_bounded.sum()}"
@@ -103,17 +97,8 @@ def _one_label_model(problem: Problem) -> KernelModel:
     warn("training data in only one class.")
     kernel, none = problem.estimator._resolve_kernel(problem.X), np.empty(0, np.int32)
     sigmoids = np.empty((0, 2)) if problem.estimator.probability else None
-    return KernelModel(
-        kernel,
-        none,
-        problem.X[none],
-        np.zeros(1, np.int32),
-        np.empty((0, 0)),
-        np.empty(0),
-        2,
-        None,
-        sigmoids,
-    )
+    sizes, dual, intercept = np.zeros(1, np.int32), np.empty((0, 0)), np.empty(0)
+    return KernelModel(kernel, none, problem.X[none], sizes, dual, intercept, 2, None, sigmoids)
 
 
 def _train(problem: Problem, with_probability: bool, say: Callable[[str], None]) -> LibsvmModel:
@@ -129,9 +114,7 @@ def _train(problem: Problem, with_probability: bool, say: Callable[[str], None])
     model = trained.model
     if problem.serials is not None:
         model = dataclasses.replace(model, support=problem.serials[model.support])
-    labels = (
-        problem.estimator.classes_ if len(problem.labels) else []
-    )  # a weight of 0 drops a class
+    labels = getattr(problem.estimator, "classes_", [])  # a weight of 0 drops a class
     return LibsvmModel(problem.svm_type, model, problem.labels[labels], spread)
 
 
@@ -144,6 +127,5 @@ def run(arguments: list[str]) -> None:
         return
     # Opened first, so that a bad path does not cost a whole fit.
     with writing(paths[1] if paths[1:] else os.path.basename(paths[0]) + ".model") as file:
-        write_libsvm(
-            file, _train(problem, flags["-b"], (lambda line: None) if flags["-q"] else print)
-        )
+        say: Any = (lambda line: None) if flags["-q"] else print
+        write_libsvm(file, _train(problem, flags["-b"], say))

@@ -12,6 +12,7 @@ import functools
 import hashlib
 import os
 import pickle
+import shutil
 import sys
 import uuid
 from collections.abc import Callable
@@ -51,6 +52,14 @@ def _folders() -> list[Path]:
     return [root / name for root in roots if root.is_absolute()]
 
 
+def _make_folder(folder: Path) -> None:
+    """Inside the package, a new folder replaces those of earlier sources. Others may be shared."""
+    if not folder.is_dir() and folder.parent == _PACKAGE / "__pycache__":
+        for stale in set(folder.parent.glob("fastsvm-*")) - {folder}:
+            shutil.rmtree(stale, ignore_errors=True)
+    folder.mkdir(parents=True, exist_ok=True)
+
+
 class MachineCodeCache(caching.NullCache):
     """Stands in for a dispatcher's `FunctionCache`."""
 
@@ -84,7 +93,7 @@ class MachineCodeCache(caching.NullCache):
         for folder in _folders():
             draft = folder / f"{uuid.uuid4().hex}.tmp"
             try:
-                folder.mkdir(parents=True, exist_ok=True)
+                _make_folder(folder)
                 draft.write_bytes(hashlib.sha256(payload).digest() + payload)
                 draft.replace(folder / name)
                 return

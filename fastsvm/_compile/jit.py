@@ -108,7 +108,7 @@ def _translate(function: Callable[..., Any], argument_types: tuple[Any, ...]) ->
     library._optimize_final_module = lambda: None
     library._finalize_final_module = lambda: setattr(library, "_finalized", True)
     contexts = _TARGET.typing_context, _TARGET.target_context
-    task = function, argument_types, None, flags, {}, library
+    task: tuple[Any, ...] = function, argument_types, None, flags, {}, library
     return compiler.compile_extra(*contexts, *task, pipeline_class=_Pipeline)
 
 

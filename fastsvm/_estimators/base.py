@@ -17,6 +17,8 @@ from fastsvm._parameters import Rule, defaults
 
 #: The version of the plain state that pickles and saved files hold.
 STATE_VERSION = 1
+#: What describes the training features. Not every input has them.
+INPUT_ATTRIBUTES = "feature_names_in_", "n_features_in_"
 
 
 class FitStats(NamedTuple):
@@ -97,8 +99,8 @@ class Estimator(SklearnGlue):
 
     def _commit(self, attributes: dict[str, Any]) -> None:
         """Replace the previous fit in one step, so that an interruption never leaves a mixture."""
-        optional = "feature_names_in_", "n_features_in_"
-        self.__dict__ = {k: v for k, v in vars(self).items() if k not in optional} | attributes
+        kept = {k: v for k, v in vars(self).items() if k not in INPUT_ATTRIBUTES}
+        self.__dict__ = kept | attributes
 
     def __getstate__(self) -> dict[str, Any]:
         """Return the state as plain values, free of the package's private classes."""

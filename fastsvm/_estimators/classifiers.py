@@ -15,7 +15,7 @@ from fastsvm._estimators.rules import random_source
 from fastsvm._model.pairs import class_pairs, class_scores, require_room_for_pairs, winners
 from fastsvm._model.probability import FOLDS, probabilities, stratified_folds
 from fastsvm._model.reordering import pair_map
-from fastsvm._model.training import Calibration, Data, Trained
+from fastsvm._model.request import Calibration, Data, Trained
 from fastsvm._solver.formulations import CClassification, NuClassification
 
 
@@ -38,9 +38,9 @@ class KernelClassifier(KernelMachine, Classifier):
             y, plan.request.weights, self.class_weight
         )
         require_room_for_pairs(len(classes), len(codes))
-        calibration = (
-            self._calibration(codes, weights, plan.request.weights) if self.probability else None
-        )
+        calibration = None
+        if self.probability:
+            calibration = self._calibration(codes, weights, plan.request.weights)
         request = plan.request._replace(weights=weights, calibration=calibration)
         attributes = {"classes_": classes, "class_weight_": by_class}
         data = Data(plan.data.X, codes, len(classes))
@@ -85,10 +85,8 @@ class KernelClassifier(KernelMachine, Classifier):
         classes = self.classes_
         if self._from_libsvm:  # ties follow the order of the file's labels
             pairs, signs = pair_map(self._from_libsvm["order"])
-            classes, values = (
-                classes[self._from_libsvm["order"]],
-                values.take(pairs, axis=1) * signs,
-            )
+            classes = classes[self._from_libsvm["order"]]
+            values = values.take(pairs, axis=1) * signs
         return classes.take(winners(values, len(classes), self.break_ties))
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -154,9 +152,9 @@ class KernelClassifier(KernelMachine, Classifier):
     def probB_(self) -> np.ndarray:
         """The offset of each pair's sigmoid for its first class; empty without `probability`."""
         sigmoids = self._fitted_model().sigmoids
-        return (
-            np.empty(0) if sigmoids is None else sigmoids[:, 1] * (-1 if len(sigmoids) == 1 else 1)
-        )
+        if sigmoids is None:
+            return np.empty(0)
+        return sigmoids[:, 1] * (-1 if len(sigmoids) == 1 else 1)
 
 
 @public

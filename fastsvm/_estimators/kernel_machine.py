@@ -19,8 +19,9 @@ from fastsvm._errors import ConvergenceWarning, warn
 from fastsvm._estimators.advice import shortfall
 from fastsvm._estimators.base import Estimator, FitStats
 from fastsvm._model.kernel_model import KernelModel
+from fastsvm._model.request import Data, Request, Trained
 from fastsvm._model.streaming import Finish
-from fastsvm._model.training import Data, Request, Trained, train
+from fastsvm._model.training import train
 from fastsvm._parameters import clone
 from fastsvm._solver.formulations import Formulation
 from fastsvm._solver.monitor import Monitor
@@ -123,15 +124,16 @@ class KernelMachine(Estimator):
     def _plan(self, X: Any, y: Any, sample_weight: Any) -> Plan:
         if len(X) > _MOST_ROWS:
             raise ValueError(f"X has {len(X)} rows; a kernel machine takes at most {_MOST_ROWS}.")
+        self._require_square_if_precomputed(X.shape)
         kernel = self._resolve_kernel(X)
-        if isinstance(kernel, str) and X.shape[0] != X.shape[1]:
-            raise ValueError(
-                f"Precomputed matrix must be a square matrix, but X has shape {X.shape}."
-            )
         request = Request(Formulation(), check_weights(sample_weight, len(X)))
         plan = Plan(kernel, Data(X, np.zeros(len(X)), 0), request, {"shape_fit_": X.shape})
         plan = self._with_targets(plan, y)
         return plan._replace(hashes=data_hashes(X, plan.data.y, plan.request.weights))
+
+    def _require_square_if_precomputed(self, shape: tuple[int, ...]) -> None:
+        if isinstance(self.kernel, str) and self.kernel == "precomputed" and shape[0] != shape[1]:
+            raise ValueError(f"Precomputed matrix must be a square matrix, not of shape {shape}.")
 
     def _with_targets(self, plan: Plan, y: Any) -> Plan:
         """Complete a plan with the labels or targets."""

@@ -59,9 +59,9 @@ class PenalisedIntercept(LinearMachine):
     def _keep(
         self, X: Any, design: Design, weights: np.ndarray, attributes: dict[str, Any]
     ) -> None:
-        intercept = (
-            np.atleast_1d(weights[..., -1] * design.table.bias) if self.fit_intercept else 0.0
-        )
+        intercept: Any = 0.0
+        if self.fit_intercept:
+            intercept = np.atleast_1d(weights[..., -1] * design.table.bias)
         model = {"coef_": weights[..., :-1], "intercept_": intercept}
         self._commit(self._describe_input(X, design.X.shape) | attributes | model)
 
@@ -140,10 +140,8 @@ class LinearSVC(PenalisedIntercept, Classifier):
         """
         self._check_parameters()
         design = self._design(X)
-        (classes, codes), weights = (
-            check_labels(y, design.count),
-            check_weights(sample_weight, design.count),
-        )
+        classes, codes = check_labels(y, design.count)
+        weights = check_weights(sample_weight, design.count)
         require_two_classes(len(classes))
         by_class = class_weights(self.class_weight, classes, np.bincount(codes, weights))
         require_two_classes(int((np.bincount(codes, weights) * by_class > 0).sum()), weighted=True)
@@ -161,9 +159,8 @@ class LinearSVC(PenalisedIntercept, Classifier):
             is_own = codes == k + is_binary
             factors = by_class[codes] if is_binary else np.where(is_own, by_class[k], 1.0)
             loss = Loss.of(np.where(is_own, 1.0, -1.0), price * factors, self.loss != "hinge")
-            (descend_lasso if self.penalty == "l1" else self._minimise)(
-                design, loss, progress, seed
-            )
+            descend = descend_lasso if self.penalty == "l1" else self._minimise
+            descend(design, loss, progress, seed)
 
         return self._solve_each(design.X, len(by_class) - is_binary, design.size, solve)
 
@@ -202,9 +199,8 @@ class LinearSVC(PenalisedIntercept, Classifier):
         """
 
         def labels(values: np.ndarray) -> np.ndarray:
-            return self.classes_.take(
-                values.argmax(axis=1) if values.shape[1] > 1 else values[:, 0] > 0
-            )
+            codes = values.argmax(axis=1) if values.shape[1] > 1 else values[:, 0] > 0
+            return self.classes_.take(codes)
 
         return self._apply(X, labels)
 
@@ -290,12 +286,11 @@ class LinearSVR(PenalisedIntercept, Regressor):
         design = self._design(X)
         price = self.C * check_weights(sample_weight, design.count)
         loss = Loss.of(check_targets(y, design.count), price, is_squared, self.epsilon)
-        planes, attributes = self._solve_each(
-            design.X,
-            1,
-            design.size,
-            lambda _, progress, seed: self._minimise(design, loss, progress, seed),
-        )
+
+        def solve(_: int, progress: Progress, seed: int) -> None:
+            self._minimise(design, loss, progress, seed)
+
+        planes, attributes = self._solve_each(design.X, 1, design.size, solve)
         self._keep(X, design, planes[0], attributes)
         return self
 

@@ -46,45 +46,32 @@ class LinearMachine(Estimator):
         self, X: Matrix, count: int, shape: Any, solve: Callable[[int, Progress, int], None]
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """Run `solve(k, progress, seed)` for `count` problems; return their w, and what it cost."""
-        monitor, (tol, max_iter) = (
-            Monitor(self.max_time, bool(self.verbose), "duality gap"),
-            self._stopping_rule(),
-        )
+        monitor = Monitor(self.max_time, bool(self.verbose), "duality gap")
         seeds = random_source(self.random_state).randint(2**31 - 1, size=count).tolist()
-        weights, reports = (
-            np.empty((count, *np.atleast_1d(shape))),
-            [(0, 0.0, Outcome.CONVERGED)] * count,
-        )
+        weights, reports = np.empty((count, *np.atleast_1d(shape))), []
 
         def work(k: int) -> None:
-            progress = Progress(tol, max_iter, monitor, shape)
+            progress = Progress(*self._stopping_rule(), monitor, shape)
             with np.errstate(all="ignore"):  # `Progress` refuses an objective that has overflowed
                 solve(k, progress, seeds[k])
-            weights[k], reports[k] = (
-                progress.w,
-                (progress.iterations, progress.gap, Outcome(progress.outcome or 0)),
-            )
+            weights[k] = progress.w
+            reports.append((progress.iterations, progress.gap, Outcome(progress.outcome or 0)))
             monitor.finish()
 
         monitor.expect(count)
         run_tasks(work, range(count), thread_count(self.n_jobs))
+        return weights, self._sum_up(X, reports, monitor)
+
+    def _sum_up(self, X: Matrix, reports: list[Any], monitor: Monitor) -> dict[str, Any]:
+        """Warn if some problem fell short, and return the attributes that say what they cost."""
         iterations, gaps, outcomes = zip(*reports)
-        monitor.report(max(gaps), tol, last=True)
-        if (outcome := max(outcomes)) != Outcome.CONVERGED:
-            warn(
-                shortfall(self, X, outcome, max(gaps), (tol, max_iter), "relative duality gap"),
-                ConvergenceWarning,
-            )
-        stats = FitStats(
-            sum(iterations),
-            0,
-            0,
-            0,
-            float(max(gaps)),
-            outcome == Outcome.CONVERGED,
-            monitor.seconds,
-        )
-        return weights, {"n_iter_": max(iterations), "fit_stats_": stats}
+        gap, outcome, rule = float(max(gaps)), max(outcomes), self._stopping_rule()
+        monitor.report(gap, rule[0], last=True)
+        converged = outcome == Outcome.CONVERGED
+        if not converged:
+            warn(shortfall(self, X, outcome, gap, rule, "relative duality gap"), ConvergenceWarning)
+        stats = FitStats(sum(iterations), 0, 0, 0, gap, converged, monitor.seconds)
+        return {"n_iter_": max(iterations), "fit_stats_": stats}
 
     def _apply(self, X: Any, finish: Finish) -> np.ndarray:
         """Return `finish` of the decision values. Users may have replaced `coef_`."""

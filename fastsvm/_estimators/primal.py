@@ -11,7 +11,7 @@ from fastsvm._data.checks import check_matrix
 from fastsvm._data.matrix import Csr, Matrix
 from fastsvm._data.statistics import distant_origin, product, shifted
 from fastsvm._data.targets import check_labels, check_weights, class_weights, weigh_classes
-from fastsvm._estimators.base import Classifier, FitStats, available_if
+from fastsvm._estimators.base import INPUT_ATTRIBUTES, Classifier, FitStats, available_if
 from fastsvm._estimators.docs import public
 from fastsvm._estimators.linear_machine import LinearMachine
 from fastsvm._estimators.rules import random_source
@@ -41,6 +41,15 @@ def _origin(X: Matrix, is_needed: bool) -> Csr | None:
     if is_needed and not isinstance(X, Csr):
         return Csr.from_dense(X.mean(axis=0, keepdims=True))
     return distant_origin(X)
+
+
+def _codes_among(classes: np.ndarray, y: Any, count: int) -> np.ndarray:
+    labels, codes = check_labels(y, count)
+    if not set(labels.tolist()) <= set(classes.tolist()):
+        raise ValueError(
+            f"y has labels {labels.tolist()}, not all among the classes {classes.tolist()}."
+        )
+    return np.searchsorted(classes, labels)[codes]
 
 
 def _without_sgd(estimator: PrimalSVC) -> str | None:
@@ -187,22 +196,29 @@ class PrimalSVC(LinearMachine, Classifier):
         """
         self._check_parameters()
         classes, monitor = self._stream_classes(classes), Monitor()
-        rows = (
-            check_matrix(X) if self._walks is None else self._open_for_prediction(X).run(0, 2**62)
-        )
-        labels, codes = check_labels(y, len(rows))
-        if not set(labels.tolist()) <= set(classes.tolist()):
-            raise ValueError(
-                f"y has labels {labels.tolist()}, not all among the classes {classes.tolist()}."
-            )
-        codes, pairs = np.searchsorted(classes, labels)[codes], class_pairs(len(classes))
+        if self._walks is None:
+            rows = check_matrix(X)
+            passes, attributes = 1, self._describe_input(X, rows.shape)
+        else:
+            rows, passes = self._open_for_prediction(X).run(0, 2**62), self.n_iter_ + 1
+            attributes = {name: vars(self)[name] for name in INPUT_ATTRIBUTES if name in vars(self)}
+        codes = _codes_among(classes, y, len(rows))
         by_class = class_weights(self.class_weight, classes, np.ones(len(classes)))
         price = self.C * check_weights(sample_weight, len(rows)) * by_class[codes]
-        walks = [
-            Walk(*map(np.array, walk))
-            for walk in self._walks or [Walk.start(rows.shape[1] + 1)] * len(pairs)
-        ]
-        passes = 1 if self._walks is None else self.n_iter_ + 1
+        walks = self._walk_on(rows, codes, price, class_pairs(len(classes)), passes)
+        planes = np.array([walk.average for walk in walks])
+        if not np.isfinite(planes).all():
+            raise ValueError("The weights overflow float64. Scale the data, or lower C.")
+        stats = FitStats(len(walks), 0, 0, 0, float("nan"), False, monitor.seconds)
+        self._keep(classes, planes, walks, attributes | {"n_iter_": passes, "fit_stats_": stats})
+        return self
+
+    def _walk_on(
+        self, rows: Matrix, codes: np.ndarray, price: np.ndarray, pairs: list[Any], passes: int
+    ) -> list[Walk]:
+        """Return copies of the pairs' walks after one more sweep."""
+        earlier = self._walks or [Walk.start(rows.shape[1] + 1)] * len(pairs)
+        walks = [Walk(*map(np.array, walk)) for walk in earlier]
         seed = int(random_source(self.random_state).randint(2**31 - 1)) + passes
 
         def step(k: int) -> None:
@@ -212,16 +228,7 @@ class PrimalSVC(LinearMachine, Classifier):
             sweep(design, loss, walks[k], np.array([seed]))
 
         run_tasks(step, range(len(pairs)), thread_count(self.n_jobs))
-        planes = np.array([walk.average for walk in walks])
-        if not np.isfinite(planes).all():
-            raise ValueError("The weights overflow float64. Scale the data, or lower C.")
-        known = {
-            k: v for k, v in vars(self).items() if k in ("n_features_in_", "feature_names_in_")
-        }
-        attributes = self._describe_input(X, rows.shape) if self._walks is None else known
-        stats = FitStats(len(pairs), 0, 0, 0, float("nan"), False, monitor.seconds)
-        self._keep(classes, planes, walks, attributes | {"n_iter_": passes, "fit_stats_": stats})
-        return self
+        return walks
 
     def set_partial_fit_request(
         self, *, sample_weight: Any = UNCHANGED, classes: Any = UNCHANGED
@@ -245,12 +252,11 @@ class PrimalSVC(LinearMachine, Classifier):
         -------
         ndarray of shape (n_samples, n_classes), or (n_samples,) for two classes
         """
-        return self._apply(
-            X,
-            lambda values: (
-                class_scores(values, len(self.classes_)) if values.shape[1] > 1 else values[:, 0]
-            ),
-        )
+
+        def shape(values: np.ndarray) -> np.ndarray:
+            return class_scores(values, len(self.classes_)) if values.shape[1] > 1 else values[:, 0]
+
+        return self._apply(X, shape)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the class that wins the most pairs.

@@ -53,6 +53,5 @@ def random_source(random_state: Any) -> np.random.RandomState:
     """Resolve `random_state`; None draws on NumPy's global generator, as in scikit-learn."""
     if isinstance(random_state, np.random.RandomState):
         return random_state
-    return np.random.RandomState(
-        np.random.randint(2**31 - 1) if random_state is None else random_state
-    )
+    seed = np.random.randint(2**31 - 1) if random_state is None else random_state
+    return np.random.RandomState(seed)

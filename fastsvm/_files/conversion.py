@@ -82,15 +82,12 @@ def from_libsvm(stored: LibsvmModel) -> KernelMachine:
     if not isinstance(model.kernel, str):
         name = next(name for name, (kind, _) in NAMED_KERNELS.items() if type(model.kernel) is kind)
         estimator.set_params(kernel=name, **model.kernel.get_params())
-        if len(model.support) * model.n_features <= max(
-            _SMALL_ENOUGH_FOR_DENSE, 3 * len(model.vectors.data)
-        ):
+        affordable = max(_SMALL_ENOUGH_FOR_DENSE, 3 * len(model.vectors.data))
+        if len(model.support) * model.n_features <= affordable:
             model = dataclasses.replace(model, vectors=model.vectors.toarray())
     if len(labels):
-        model, origin["order"] = (
-            reordered(model, np.argsort(labels)),
-            np.argsort(np.argsort(labels)),
-        )
+        model = reordered(model, np.argsort(labels))
+        origin["order"] = np.argsort(np.argsort(labels))
         estimator.probability = model.sigmoids is not None
         attributes = {"classes_": np.sort(labels), "class_weight_": np.ones(len(labels))}
         attributes["n_iter_"] = np.zeros(len(model.intercept), np.int32)

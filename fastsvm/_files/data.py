@@ -56,12 +56,10 @@ def load_svmlight_file(
         raise blame(X.entry_rows()[X.indices.argmin()], "index 0 is used, but zero_based=False.")
     first = int(not (has_zero if isinstance(zero_based, str) else zero_based))
     width = max(X.shape[1] - first, 1) if n_features is None else int(n_features)
-    if X.shape[1] - first > width or (dense and len(X) * width > _MOST_DENSE_VALUES):
-        limit = (
-            f"n_features={width}"
-            if X.shape[1] - first > width
-            else f"the {_MOST_DENSE_VALUES} values of dense=True"
-        )
+    is_too_wide = X.shape[1] - first > width
+    if is_too_wide or (dense and len(X) * width > _MOST_DENSE_VALUES):
+        limit = f"the {_MOST_DENSE_VALUES} values of dense=True"
+        limit = f"n_features={width}" if is_too_wide else limit
         row = X.entry_rows()[X.indices.argmax()] if len(X.indices) else 0
         raise blame(row, f"index {X.shape[1] - 1} is beyond the limit set by {limit}.")
     np.subtract(X.indices, first, out=X.indices)

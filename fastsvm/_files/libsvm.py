@@ -22,9 +22,9 @@ KERNEL_TYPES: dict[str, tuple[Any, tuple[str, ...]]] = {
     "sigmoid": (kernels.Sigmoid, ("gamma", "coef0")),
     "precomputed": (str, ()),
 }
-_NUMERIC_KEYS = (
-    "degree gamma coef0 nr_class total_sv rho label probA probB prob_density_marks nr_sv"
-)
+_KEYS = {"svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv", "rho"}
+_KEYS |= {"label", "probA", "probB", "prob_density_marks", "nr_sv"}
+_LIMITS: dict[str, Any] = {"degree": {"whole": (0, 2**31 - 1)}, "gamma": {"least": 0}, "coef0": {}}
 DENSITY_MARKS = 10
 
 
@@ -55,12 +55,7 @@ class _Header:
             key, *words = text.content[start : self.end].decode(errors="replace").split() or [""]
             if key == "SV" and not words:
                 return
-            if key in self._lines or key not in (
-                "",
-                "svm_type",
-                "kernel_type",
-                *_NUMERIC_KEYS.split(),
-            ):
+            if key in self._lines or (key and key not in _KEYS):
                 raise text.error(
                     start, f"{key[:40]!r} is repeated, or is not part of a model file."
                 )
@@ -91,16 +86,10 @@ class _Header:
         except ValueError:
             numbers = np.full(count, np.nan)
         least, most = whole or (least, math.inf)
-        is_sound = len(numbers) == count and np.isfinite(numbers).all()
-        if not (
-            is_sound
-            and np.all((least <= numbers) & (numbers <= most) & (not whole or numbers % 1 == 0))
-        ):
-            kind = (
-                f"whole numbers from {least} to {most}"
-                if whole
-                else "finite numbers" + " from 0 up" * (least == 0)
-            )
+        fits = np.isfinite(numbers) & (least <= numbers) & (numbers <= most)
+        if len(numbers) != count or not fits.all() or (whole and (numbers % 1).any()):
+            kind = "finite numbers" + " from 0 up" * (least == 0)
+            kind = f"whole numbers from {least} to {most}" if whole else kind
             raise self._text.error(at, f"{key} needs {count} {kind}.")
         return numbers.astype(np.int64) if whole else numbers
 
@@ -112,16 +101,8 @@ class _Header:
 def _read_kernel(header: _Header) -> Any:
     name = header.choice("kernel_type", KERNEL_TYPES)
     kind, keys = KERNEL_TYPES[name]
-    limits: dict[str, Any] = {
-        "degree": {"whole": (0, 2**31 - 1)},
-        "gamma": {"least": 0},
-        "coef0": {},
-    }
-    return (
-        name
-        if kind is str
-        else kind(*(header.numbers(key, 1, **limits[key]).item() for key in keys))
-    )
+    parameters = (header.numbers(key, 1, **_LIMITS[key]).item() for key in keys)
+    return name if kind is str else kind(*parameters)
 
 
 def _read_vectors(
@@ -141,12 +122,20 @@ def _read_vectors(
 def _serial_numbers(text: Text, vectors: Csr, offsets: np.ndarray) -> np.ndarray:
     """A precomputed kernel's vectors are `0:n`, where n counts the training rows from 1."""
     first = np.minimum(vectors.indptr[:-1], len(vectors.data) - 1)
-    serials = np.append(np.where(vectors.indices == 0, vectors.data, 0), 0)[first] * (
-        np.diff(vectors.indptr) > 0
-    )
+    serials = np.append(np.where(vectors.indices == 0, vectors.data, 0), 0)[first]
+    serials = serials * (np.diff(vectors.indptr) > 0)
     if len(bad := np.flatnonzero((serials < 1) | (serials >= 2**31 - 1) | (serials % 1 != 0))):
         raise text.error(offsets[bad[0]], "a precomputed kernel's vector must be 0:row_number.")
     return serials.astype(np.int32)
+
+
+def _read_classes(header: _Header, count: int, total: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the labels, and the number of support vectors of each."""
+    labels = header.numbers("label", count, (-(2**31), 2**31 - 1))
+    sizes = header.numbers("nr_sv", count, (0, total))
+    header.require("label", len(set(labels)) == count, "a label is repeated.")
+    header.require("nr_sv", sizes.sum() == total, f"nr_sv does not add up to total_sv, {total}.")
+    return labels, sizes
 
 
 def read_libsvm(text: Text) -> LibsvmModel:
@@ -155,36 +144,25 @@ def read_libsvm(text: Text) -> LibsvmModel:
     svm_type, kernel = header.choice("svm_type", SVM_TYPES), _read_kernel(header)
     has_classes = svm_type in SVM_TYPES[:2]
     classes = header.numbers("nr_class", 1, (1, MOST_CLASSES) if has_classes else (2, 2)).item()
-    total, pairs = (
-        header.numbers("total_sv", 1, (0, 2**31 - 1)).item(),
-        classes * (classes - 1) // 2,
-    )
-    rho, sign = header.numbers("rho", pairs), orientation(svm_type, classes)
+    total = header.numbers("total_sv", 1, (0, 2**31 - 1)).item()
+    pairs, sign = classes * (classes - 1) // 2, orientation(svm_type, classes)
+    intercept = -sign * header.numbers("rho", pairs)
     labels, sizes, sigmoids, spread = np.empty(0, np.int64), np.array([total]), None, np.empty(0)
     if has_classes:
-        labels, sizes = (
-            header.numbers("label", classes, (-(2**31), 2**31 - 1)),
-            header.numbers("nr_sv", classes, (0, total)),
-        )
-        header.require("label", len(set(labels)) == classes, "a label is repeated.")
-        header.require(
-            "nr_sv", sizes.sum() == total, f"nr_sv does not add up to total_sv, {total}."
-        )
+        labels, sizes = _read_classes(header, classes, total)
         if "probA" in header or "probB" in header:
-            sigmoids = np.column_stack(
-                [header.numbers("probA", pairs), sign * header.numbers("probB", pairs)]
-            )
+            slopes, offsets = header.numbers("probA", pairs), header.numbers("probB", pairs)
+            sigmoids = np.column_stack([slopes, sign * offsets])
     elif (key := "prob_density_marks" if svm_type == "one_class" else "probA") in header:
         spread = header.numbers(key, DENSITY_MARKS if svm_type == "one_class" else 1)
+    vectors: Any
     coef, vectors, offsets = _read_vectors(text, header.end, total, max(classes - 1, 1))
-    support, width, rows = np.arange(total, dtype=np.int32), vectors.shape[1], vectors
+    support, width = np.arange(total, dtype=np.int32), vectors.shape[1]
     if isinstance(kernel, str):
-        support, rows = _serial_numbers(text, vectors, offsets), np.empty((0, 0))  # type: ignore[assignment]
+        support, vectors = _serial_numbers(text, vectors, offsets), np.empty((0, 0))
         width = int(support.max(initial=1)) + 1
-    dual = np.ascontiguousarray(sign * coef.T)
-    model = KernelModel(
-        kernel, support, rows, sizes.astype(np.int32), dual, -sign * rho, width, None, sigmoids
-    )
+    sizes, dual = sizes.astype(np.int32), np.ascontiguousarray(sign * coef.T)
+    model = KernelModel(kernel, support, vectors, sizes, dual, intercept, width, None, sigmoids)
     return LibsvmModel(svm_type, model, labels, spread)
 
 

@@ -51,9 +51,8 @@ def _load_native(content: bytes, name: str) -> Any:
     try:
         kind, state = native.decode(content)
         estimator = _CLASSES[kind]()
-        if shadowed := [
-            key for key in (*state["parameters"], *state["attributes"]) if _shadows(estimator, key)
-        ]:
+        keys = *state["parameters"], *state["attributes"]
+        if shadowed := [key for key in keys if _shadows(estimator, key)]:
             raise ValueError(f"it would overwrite {shadowed}")
         estimator.__setstate__(state)
         check_estimator(estimator)

@@ -43,12 +43,10 @@ class _Encoder:
             return items if isinstance(value, list) else {"tuple": items}
         if isinstance(value, Mapping):
             return {"dict": [[self(key), self(item)] for key, item in value.items()]}
+        if isinstance(value, np.ndarray) and value.dtype.kind in "OT":
+            return {"objects": self(value.tolist())}
         if isinstance(value, np.ndarray):
-            return (
-                {"objects": self(value.tolist())}
-                if value.dtype.kind in "OT"
-                else {"array": self._array(value)}
-            )
+            return {"array": self._array(value)}
         if is_sparse(value):
             return {"sparse": self(vars(as_csr(check_matrix(value))))}
         if isinstance(value, np.random.RandomState):
@@ -133,9 +131,7 @@ def decode(content: bytes) -> tuple[str, dict[str, Any]]:
     body = memoryview(content)[:-_DIGEST_BYTES]
     if hashlib.sha256(body).digest() != content[-_DIGEST_BYTES:]:
         raise ValueError("it is damaged or cut short (its checksum does not match)")
-    header, payload = (
-        json.loads(bytes(body[_PREFIX.size :][:header_bytes])),
-        body[_PREFIX.size :][header_bytes:],
-    )
+    header = json.loads(bytes(body[_PREFIX.size :][:header_bytes]))
+    payload = body[_PREFIX.size :][header_bytes:]
     parts = {part: _decode(header[part], payload) for part in ("parameters", "attributes")}
     return header["class"], {"version": version, **parts}

@@ -54,9 +54,8 @@ def _check_kernel_model(model: KernelModel, classes: int, width: int) -> None:
 
 
 def _check_linear(estimator: Any, classes: int, width: int) -> None:
-    planes = (
-        classes * (classes - 1) // 2 if isinstance(estimator, PrimalSVC) or classes < 3 else classes
-    )
+    by_pair = isinstance(estimator, PrimalSVC) or classes < 3
+    planes = classes * (classes - 1) // 2 if by_pair else classes
     coef = estimator.coef_.toarray() if is_sparse(estimator.coef_) else estimator.coef_
     _require_array(coef, np.float64, (planes, width) if classes else (width,), "weights")
     intercept = np.asarray(estimator.intercept_)
@@ -80,10 +79,6 @@ def check_estimator(estimator: Any) -> None:
         _check_linear(estimator, classes, width)
         return
     _check_kernel_model(estimator._model, classes, width)
-    if (
-        order := estimator._from_libsvm
-        and "order" in estimator._from_libsvm
-        and [estimator._from_libsvm["order"]]
-    ):
-        _require_array(order[0], np.int64, (classes,), "labels")
-        _require(sorted(order[0]) == list(range(classes)), "labels")
+    if "order" in (from_libsvm := estimator._from_libsvm or {}):
+        _require_array(from_libsvm["order"], np.int64, (classes,), "labels")
+        _require(sorted(from_libsvm["order"]) == list(range(classes)), "labels")

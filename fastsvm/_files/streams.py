@@ -18,9 +18,9 @@ _COMPRESSORS: dict[str, Any] = {".gz": gzip, ".bz2": bz2}
 
 def name_of(source: Any) -> str:
     """Return what to call a path or an open file in a message."""
-    return (
-        str(getattr(source, "name", "<file>")) if hasattr(source, "read") else os.fsdecode(source)
-    )
+    if hasattr(source, "read"):
+        return str(getattr(source, "name", "<file>"))
+    return os.fsdecode(source)
 
 
 def read_bytes(source: Any) -> bytes:
@@ -68,9 +68,8 @@ def writing(path: Any) -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def _draft(path: str) -> Iterator[IO[bytes]]:
-    if (path.startswith("/dev/") and not path.startswith("/dev/shm/")) or (
-        os.path.exists(path) and not os.path.isfile(path)
-    ):
+    is_device = path.startswith("/dev/") and not path.startswith("/dev/shm/")
+    if is_device or (os.path.exists(path) and not os.path.isfile(path)):
         with open(path, "ab") as stream:  # a device or a pipe cannot be replaced
             yield stream
         return

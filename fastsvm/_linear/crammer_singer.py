@@ -51,9 +51,9 @@ def _sweep(
         norm = squared_norms[row] + 1e-100
         for m in range(len(W)):
             room = price[row] * (m == y[row]) - coef[row, m]
-            heights[m] = (
-                (dot(table, row, W[m]) + (m != y[row])) + norm * room if active[row, m] else -np.inf
-            )
+            heights[m] = -np.inf
+            if active[row, m]:
+                heights[m] = dot(table, row, W[m]) + (m != y[row]) + norm * room
         level = _level(heights, norm * price[row])
         total = 0.0
         for m in range(len(W)):
@@ -75,9 +75,8 @@ def descend_jointly(
     while True:
         excess = np.column_stack([design.scores(w) for w in W]) + ~is_right
         worst, half_norm = excess.max(axis=1), inner(W, W) / 2
-        progress.offer(
-            W, half_norm + inner(price, worst - excess[is_right]), coef[is_right].sum() - half_norm
-        )
+        primal = half_norm + inner(price, worst - excess[is_right])
+        progress.offer(W, primal, coef[is_right].sum() - half_norm)
         if progress.outcome is not None:
             return
         in_play = coef < price[:, None] * is_right
@@ -85,19 +84,8 @@ def descend_jointly(
         active = in_play | (excess >= worst[:, None] - violation)
         rows = np.flatnonzero((active.sum(axis=1) > 1) & (price > 0))
         values = active[rows].sum() * (1 + len(design.table.values) / design.count)
-        for _ in range(
-            int(min(1 + 2 * progress.iterations, _SWEEPS, 1 + _SWEEP_VALUES / (values + 1)))
-        ):
-            _sweep(
-                design.table,
-                y,
-                price,
-                design.squared_norms,
-                rows,
-                active,
-                random,
-                coef,
-                W,
-                np.empty(len(W)),
-            )
+        sweeps = min(1 + 2 * progress.iterations, _SWEEPS, 1 + int(_SWEEP_VALUES / (values + 1)))
+        problem = design.table, y, price, design.squared_norms
+        for _ in range(sweeps):
+            _sweep(*problem, rows, active, random, coef, W, np.empty(len(W)))
         progress.iterations += 1

@@ -7,11 +7,21 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastsvm._compile.jit import jit
+from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import item, prefetch, store
 from fastsvm._linear.design import Design, Table, add, dot, prefetch_row
 from fastsvm._linear.loss import Loss, Progress, best_coefficient, inner, total_loss
 from fastsvm._linear.shuffle import shuffle, swap
+
+
+@inline
+def _violation(loss: Loss, row: int, coef: float, slope: float) -> float:
+    """Return the dual's steepest rise along a feasible move of one row's b."""
+    up = slope - (loss.epsilon if coef >= 0 else -loss.epsilon)
+    down = -slope - (loss.epsilon if coef <= 0 else -loss.epsilon)
+    up = up if coef < item(loss.upper, row) else -np.inf
+    down = down if coef > item(loss.lower, row) else -np.inf
+    return up if up > down else down
 
 
 @jit
@@ -41,18 +51,7 @@ def _sweep(
                 prefetch(array, item(active, k + 8))
         old, softness, norm = item(coef, row), item(loss.softness, row), item(squared_norms, row)
         residual = item(loss.target, row) - dot(table, row, w)
-        slope = residual - softness * old
-        up = (
-            slope - (loss.epsilon if old >= 0 else -loss.epsilon)
-            if old < item(loss.upper, row)
-            else -np.inf
-        )
-        down = (
-            -slope - (loss.epsilon if old <= 0 else -loss.epsilon)
-            if old > item(loss.lower, row)
-            else -np.inf
-        )
-        violation = up if up > down else down
+        violation = _violation(loss, row, old, residual - softness * old)
         if violation < -rest_from:
             count -= 1
             swap(active, k, count)

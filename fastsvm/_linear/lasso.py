@@ -29,10 +29,8 @@ def _along(
     total = slope = curvature = 0.0
     for k in range(len(rows)):
         row, value = item(rows, k), item(x, k)
-        residual, softness = (
-            item(loss.target, row) - item(scores, row) - t * value,
-            item(loss.softness, row),
-        )
+        residual = item(loss.target, row) - item(scores, row) - t * value
+        softness = item(loss.softness, row)
         b = best_coefficient(loss, row, residual, softness)
         total, slope = total + 0.5 * b * residual, slope - b * value
         curvature += (b != 0) * value * value / softness
@@ -58,9 +56,8 @@ def _sweep(
         t = (pull - 1 if pull > 1 else pull + 1 if pull < -1 else 0.0) / (curvature + 1e-300) - w[j]
         for _ in range(30 if t != 0 else 0):
             penalty = abs(w[j] + t) - abs(w[j])
-            if _along(loss, rows, x, scores, t)[0] - before + penalty <= 0.01 * (
-                slope * t + penalty
-            ):
+            change = _along(loss, rows, x, scores, t)[0] - before + penalty
+            if change <= 0.01 * (slope * t + penalty):
                 w[j] += t
                 for k in range(len(rows)):
                     store(scores, item(rows, k), item(scores, item(rows, k)) + t * item(x, k))

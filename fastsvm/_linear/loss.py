@@ -68,9 +68,9 @@ def best_coefficient(loss: Loss, row: int, residual: float, softness: float) -> 
     excess = abs(residual) - loss.epsilon
     size = excess / softness if excess > 0 else 0.0
     upper, lower = item(loss.upper, row), item(loss.lower, row)
-    return (
-        (size if size < upper else upper) if residual > 0 else (-size if -size > lower else lower)
-    )
+    if residual > 0:
+        return size if size < upper else upper
+    return -size if -size > lower else lower
 
 
 @jit
@@ -105,9 +105,8 @@ def step_length(
         first, second = slope + t * curvature, curvature
         for row in range(len(scores)):
             rate, softness = item(change, row), item(loss.softness, row)
-            b = best_coefficient(
-                loss, row, item(loss.target, row) - item(scores, row) - t * rate, softness
-            )
+            residual = item(loss.target, row) - item(scores, row) - t * rate
+            b = best_coefficient(loss, row, residual, softness)
             is_free = (b != 0) & (item(loss.lower, row) < b) & (b < item(loss.upper, row))
             first -= b * rate
             second += is_free * rate * rate / softness

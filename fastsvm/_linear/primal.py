@@ -35,7 +35,7 @@ class _Descent:
     """The point w with its scores, and steps that improve it."""
 
     def __init__(self, design: Design, directions: Newton | Lbfgs, w: np.ndarray) -> None:
-        self.design, self._directions = design, directions
+        self.design, self.directions = design, directions
         self.free_intercept = isinstance(directions, Lbfgs)
         self.w, self.scores = w.copy(), design.scores(w)
         self.coef, self._curvature = np.empty((2, design.count))
@@ -45,16 +45,14 @@ class _Descent:
 
     def look(self, loss: Loss) -> tuple[float, float]:
         """Update b and the gradient; return the objective and its gap, |gradient|^2 / 2."""
-        total, penalised = (
-            respond(loss, self.scores, self.coef, self._curvature),
-            self.penalised(self.w),
-        )
+        total = respond(loss, self.scores, self.coef, self._curvature)
+        penalised = self.penalised(self.w)
         self._gradient = penalised - self.design.combine(self.coef)
         return inner(penalised, penalised) / 2 + total, inner(self._gradient, self._gradient) / 2
 
     def step(self, loss: Loss) -> float:
         """Search along the next direction; return the decrease that its slope promised."""
-        direction = self._directions(self.w, self._gradient, self._curvature)
+        direction = self.directions(self.w, self._gradient, self._curvature)
         change, penalised = self.design.scores(direction), self.penalised(direction)
         length = step_length(
             loss, self.scores, change, inner(self.w, penalised), inner(penalised, penalised)
@@ -96,14 +94,12 @@ def _minimise_kinked(descent: _Descent, loss: Loss, progress: Progress, coef: np
 
 def _approach(descent: _Descent, smooth: Loss, progress: Progress) -> int:
     """Minimise a smoothed problem well enough for the gap that remains; return the steps taken."""
-    descent._directions.restart()
-    steps, gain = 0, np.inf
+    descent.directions.restart()
+    steps, most_steps, gain = 0, 500 if descent.free_intercept else 50, np.inf
     while True:
         objective, gap = descent.look(smooth)
         enough = 0.05 * min(objective, progress.primal - progress.dual)
-        is_spent = gain <= 1e-26 * abs(objective) or steps >= (
-            500 if descent.free_intercept else 50
-        )
+        is_spent = gain <= 1e-26 * abs(objective) or steps >= most_steps
         if (steps and gap <= enough) or is_spent or progress.outcome is not None:
             return steps
         gain = descent.step(smooth)

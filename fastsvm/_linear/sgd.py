@@ -75,11 +75,9 @@ def _sweep(
             intercept += y * rate * spread / 4
             store(pushes, row, item(pushes, row) + stepped)
         weight = price * stepped
-        total, weights, intercepts = (
-            total + weight * scale,
-            weights + weight,
-            intercepts + weight * intercept,
-        )
+        total = total + weight * scale
+        weights = weights + weight
+        intercepts = intercepts + weight * intercept
     share = 1 / (totals[_AVERAGED] + weights)
     for j in range(last + 1):
         summed = total * v[j] - u[j] if j < last else intercepts
@@ -92,10 +90,8 @@ def sweep(
     design: Design, loss: Loss, walk: Walk, random: np.ndarray, pushes: np.ndarray | None = None
 ) -> None:
     """Step once on every row that has a price, in random order."""
-    rows, pushes = (
-        np.flatnonzero(loss.lower < loss.upper),
-        np.zeros(design.count) if pushes is None else pushes,
-    )
+    rows = np.flatnonzero(loss.lower < loss.upper)
+    pushes = np.zeros(design.count) if pushes is None else pushes
     if len(rows):
         _sweep(
             design.table._replace(bias=0.0), loss, rows, random, walk, np.zeros(design.size), pushes
@@ -107,12 +103,10 @@ def descend_stochastically(design: Design, loss: Loss, progress: Progress, seed:
 
     How often a row was inside the margin estimates its b, which gives the bound.
     """
-    walk, random, pushes, visits = (
-        Walk.start(design.size),
-        np.array([seed]),
-        np.zeros(design.count),
-        0.0,
-    )
+    walk = Walk.start(design.size)
+    random = np.array([seed])
+    pushes = np.zeros(design.count)
+    visits = 0.0
     walk.meet(design, loss)
     progress.offer(walk.average, total_loss(loss, np.zeros(design.count)), 0.0)
     due = 1

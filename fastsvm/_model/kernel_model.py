@@ -78,10 +78,8 @@ class KernelModel:
         bounds = np.cumsum([0, *self.n_support])
         for own in range(len(self.n_support)):
             others = np.delete(np.arange(len(self.n_support)), own)
-            yield (
-                slice(bounds[own], bounds[own + 1]),
-                pair_numbers(own, others, len(self.n_support)),
-            )
+            pairs = pair_numbers(own, others, len(self.n_support))
+            yield slice(bounds[own], bounds[own + 1]), pairs
 
     @cached_property
     def hyperplanes(self) -> np.ndarray:
@@ -101,13 +99,8 @@ class KernelModel:
         entries = []
         for members, pairs in self._coefficients_by_class():
             lines, vectors = np.nonzero(self.dual_coef[:, members])
-            entries.append(
-                (
-                    pairs[lines],
-                    vectors + (members.start or 0),
-                    self.dual_coef[:, members][lines, vectors],
-                )
-            )
+            vectors = vectors + (members.start or 0)
+            entries.append((pairs[lines], vectors, self.dual_coef[lines, vectors]))
         rows, columns, values = map(np.concatenate, zip(*entries))
         by_pair = Csr.from_entries(rows, columns, values, (len(self.intercept), len(self.support)))
         return by_pair.to_scipy() @ as_csr(shifted(self.vectors, self.origin)).to_scipy()
@@ -163,9 +156,8 @@ class KernelModel:
         for members, pairs in self._coefficients_by_class():
             doubt[pairs] += np.abs(self.dual_coef[:, members]).sum(axis=1)
         doubt *= 2 * source.rounding * source.largest_size
-        return (
-            (self._expand(source), doubt) if source.dtype != FLOAT64 and doubt.max() < 0.3 else None
-        )
+        is_useful = source.dtype != FLOAT64 and doubt.max() < 0.3
+        return (self._expand(source), doubt) if is_useful else None
 
     def _joined(self, sums: np.ndarray) -> np.ndarray:
         if len(self.intercept) == 1:
@@ -196,9 +188,8 @@ class KernelModel:
     @cached_property
     def _buffered_rows(self) -> int:
         is_dense = not isinstance(self.vectors, Csr) or self.n_features < 1000
-        return max(
-            1, _RUN_VALUES // (2 * len(self.intercept) + (self.n_features if is_dense else 100))
-        )
+        values = 2 * len(self.intercept) + (self.n_features if is_dense else 100)
+        return max(1, _RUN_VALUES // values)
 
     @cached_property
     def _run_length(self) -> int:

@@ -39,10 +39,8 @@ def _loss_and_step(
         slope_a, slope_b = slope_a + f * residual, slope_b + residual
         aa, ab, bb = aa + f * f * curvature, ab + f * curvature, bb + curvature
     determinant = aa * bb - ab * ab + 1e-14 * aa * bb
-    step_a, step_b = (
-        (ab * slope_b - bb * slope_a) / determinant,
-        (ab * slope_a - aa * slope_b) / determinant,
-    )
+    step_a = (ab * slope_b - bb * slope_a) / determinant
+    step_b = (ab * slope_a - aa * slope_b) / determinant
     return loss, step_a, step_b, -(slope_a * step_a + slope_b * step_b)
 
 

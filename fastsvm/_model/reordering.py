@@ -25,6 +25,8 @@ def reordered(model: KernelModel, order: np.ndarray) -> KernelModel:
         vectors.append(np.arange(bounds[old], bounds[old + 1]))
         blocks.append(model.dual_coef[others - (others > old)][:, vectors[-1]] * flips[:, None])
     rows, (pairs, signs), sigmoids = np.concatenate(vectors), pair_map(order), model.sigmoids
+    if sigmoids is not None:
+        sigmoids = sigmoids[pairs] * np.column_stack([abs(signs), signs])
     return dataclasses.replace(
         model,
         support=model.support[rows],
@@ -32,7 +34,5 @@ def reordered(model: KernelModel, order: np.ndarray) -> KernelModel:
         n_support=model.n_support[order],
         dual_coef=np.hstack(blocks),
         intercept=model.intercept[pairs] * signs,
-        sigmoids=None
-        if sigmoids is None
-        else sigmoids[pairs] * np.column_stack([abs(signs), signs]),
+        sigmoids=sigmoids,
     )

@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._estimators.kernel_machine import DecisionValues, KernelMachine, Plan
-from fastsvm._model.training import Calibration, Data, Request, Trained, train
+from fastsvm._model.request import Calibration, Data, Request, Trained
+from fastsvm._model.training import train
 from fastsvm._search.study import Study, Trial
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import Settings
@@ -144,11 +145,10 @@ def _score(study: Study, fit: _Fit, trained: Trained, threads: int) -> None:
     vars(estimator).update(vars(template), n_jobs=threads)
     try:
         estimator._adopt(plan, trained, 0.0, lambda *warning: trial.warnings.append(warning))
-        X = (
-            study.features(rows, trial.split, plan.kernel)
-            if known is None
-            else DecisionValues(known)
-        )
+        if known is None:
+            X = study.features(rows, trial.split, plan.kernel)
+        else:
+            X = DecisionValues(known)
         trial.verdict = study.judge(estimator, X, *study.truth(rows))
     except Exception as error:  # a user's scorer may raise anything
         trial.error = str(error) or repr(error)

@@ -2,109 +2,31 @@
 
 from __future__ import annotations
 
-import itertools
 import time
-from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 
 from fastsvm._data.targets import check_labels, check_vector, check_weights
-from fastsvm._errors import FitFailedWarning, NotFittedError, compatible, warn
+from fastsvm._errors import NotFittedError, compatible
 from fastsvm._estimators.base import available_if
 from fastsvm._estimators.kernel_machine import KernelMachine
 from fastsvm._parameters import BOOLEAN, Parameterised, clone
 from fastsvm._search import tasks
 from fastsvm._search.folds import make_splits
+from fastsvm._search.results import list_candidates, pass_on_troubles, tabulate
 from fastsvm._search.scoring import OWN_SCORERS, resolve_scorer
 from fastsvm._search.study import Study, Trial
 from fastsvm._solver.monitor import ProgressLine
-
-
-def _candidates(param_grid: Any) -> list[dict[str, Any]]:
-    """List the combinations in scikit-learn's order."""
-    candidates = []
-    for grid in param_grid if isinstance(param_grid, (list, tuple)) else [param_grid]:
-        if not isinstance(grid, Mapping):
-            raise ValueError(f"param_grid must be a dict or a list of dicts, not {grid!r}.")
-        names = sorted(grid)
-        for name in names:
-            if (
-                isinstance(grid[name], (str, Mapping))
-                or not np.iterable(grid[name])
-                or not len(grid[name])
-            ):
-                raise ValueError(
-                    f"param_grid[{name!r}] must be a non-empty list, not {grid[name]!r}."
-                )
-        candidates += [
-            dict(zip(names, values)) for values in itertools.product(*(grid[n] for n in names))
-        ]
-    if not candidates:
-        raise ValueError("param_grid is empty.")
-    return candidates
-
-
-def _parameter_column(name: str, candidates: list[dict[str, Any]]) -> np.ndarray:
-    values = [candidate[name] for candidate in candidates if name in candidate]
-    is_numeric = all(isinstance(value, (int, float, np.number)) for value in values)
-    column = np.ma.masked_all(len(candidates), np.array(values).dtype if is_numeric else object)
-    for k, candidate in enumerate(candidates):
-        if name in candidate:
-            column[k] = candidate[name]
-    return column
-
-
-def _results(candidates: list[dict[str, Any]], trials: list[Trial]) -> dict[str, Any]:
-    trials = sorted(trials, key=lambda trial: (trial.candidate, trial.split))
-    rows = [(trial.fit_seconds, trial.score_seconds, trial.verdict) for trial in trials]
-    fit, score, scores = np.array(rows, float).reshape(len(candidates), -1, 3).transpose(2, 0, 1)
-    results: dict[str, Any] = {}
-    for name, seconds in ("fit_time", fit), ("score_time", score):
-        results |= {f"mean_{name}": seconds.mean(axis=1), f"std_{name}": seconds.std(axis=1)}
-    for name in dict.fromkeys(name for candidate in candidates for name in candidate):
-        results[f"param_{name}"] = _parameter_column(name, candidates)
-    results["params"] = candidates
-    results |= {f"split{k}_test_score": column.copy() for k, column in enumerate(scores.T)}
-    means = scores.mean(axis=1)
-    losses = np.where(np.isnan(means), np.inf, -means)
-    ranks = np.searchsorted(np.sort(losses), losses).astype(np.int32) + 1
-    return results | {
-        "mean_test_score": means,
-        "std_test_score": scores.std(axis=1),
-        "rank_test_score": ranks,
-    }
-
-
-def _pass_on_troubles(candidates: list[dict[str, Any]], trials: list[Trial]) -> None:
-    """Give one warning for the failures, and one for each kind of warning that fits gave."""
-    failures = {t.candidate: f"{candidates[t.candidate]}: {t.error}" for t in trials if t.error}
-    if len(failures) == len(candidates):
-        raise ValueError(f"All the candidates failed. The first is {failures[0]}")
-    if failures:
-        listing = "\n".join(failures[k] for k in sorted(failures)[:10])
-        warn(
-            f"{len(failures)} of {len(candidates)} candidates failed, and score NaN:\n{listing}",
-            FitFailedWarning,
-        )
-    heard = [(kind, t.candidate, message) for t in trials for message, kind in t.warnings]
-    for kind in dict.fromkeys(kind for kind, *_ in heard):
-        alike = [(candidate, message) for other, candidate, message in heard if other is kind]
-        candidate, message = min(alike)
-        summary = f"{len(alike)} of {len(trials)} fits warned, first for {candidates[candidate]}"
-        warn(f"{summary}: {message}", kind)
 
 
 def _best_lacks(method: str) -> Any:
     def reason(search: GridSearch) -> str | None:
         if not search.refit:
             return "when refit=False"
-        return (
-            None
-            if hasattr(getattr(search, "best_estimator_", search.estimator), method)
-            else "for this estimator"
-        )
+        estimator = getattr(search, "best_estimator_", search.estimator)
+        return None if hasattr(estimator, method) else "for this estimator"
 
     return reason
 
@@ -181,14 +103,14 @@ class GridSearch(Parameterised):
                 f"GridSearch needs one of fastsvm's kernel machines, not {self.estimator!r}."
             )
         BOOLEAN.check(self, "refit", self.refit)
-        candidates = _candidates(self.param_grid)
+        candidates = list_candidates(self.param_grid)
         estimators = [
             clone(self.estimator).set_params(**clone(candidate)) for candidate in candidates
         ]
         study = self._study(estimators[0], X, y, sample_weight, groups)
         trials = self._run(study, tasks.cut_into_tasks(estimators, candidates), len(candidates))
-        _pass_on_troubles(candidates, trials)
-        results = _results(candidates, trials)
+        pass_on_troubles(candidates, trials)
+        results = tabulate(candidates, trials)
         best = int(results["rank_test_score"].argmin())
         fitted = {"cv_results_": results, "n_splits_": len(study.splits), "best_index_": best}
         fitted |= {
@@ -207,14 +129,7 @@ class GridSearch(Parameterised):
     ) -> Study:
         rows, kind = estimator._open(X, estimator.kernel), estimator._estimator_type
         count, scorer = rows.shape[0], resolve_scorer(self.scoring, estimator)
-        if (
-            isinstance(estimator.kernel, str)
-            and estimator.kernel == "precomputed"
-            and rows.shape != (count, count)
-        ):
-            raise ValueError(
-                f"Precomputed matrix must be a square matrix, but X has shape {rows.shape}."
-            )
+        estimator._require_square_if_precomputed(rows.shape)
         y = None if y is None and kind == "outlier_detector" else check_vector(y, count)
         codes = check_labels(y, count)[1] if kind == "classifier" else np.zeros(count, np.int64)
         weights = None if sample_weight is None else check_weights(sample_weight, count)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import collections
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from fastsvm._solver.problem import (
 )
 from fastsvm._solver.solver import Solver, iteration_limit
 
-_Job: Any = collections.namedtuple("_Job", JOB.names)  # type: ignore[misc]
+_Job = cast(Any, collections.namedtuple)("_Job", JOB.names)  # far quicker to read than a record
 _NO_RESULTS = (0,) * len(RESULTS)
 
 

@@ -55,9 +55,8 @@ class Block:
         stride = whole_strips(capacity) + 16  # rows a power of two apart would share cache sets
         room = _TILE_BYTES // source.dtype.itemsize // capacity
         room = capacity + 2 if room >= capacity else room
-        stack = 1 + (source.depth - 1) * (
-            source.tile_shape[0] if source.serves_single_rows else capacity
-        )
+        at_once = source.tile_shape[0] if source.serves_single_rows else capacity
+        stack = 1 + (source.depth - 1) * at_once
         height = smo.SCRATCH_ROWS + room + stack
         memory = aligned_empty(height * stride, source.dtype).reshape(height, stride)
         floor = max(source.rounding * source.largest_size / 4, 1e-30)
@@ -115,14 +114,8 @@ class Block:
         share = -(-len(ids) // (4 * threads)) * 4
 
         def compute(start: int) -> None:
-            out = self.tile.rows[first + start :]
-            _fill_rows(
-                evaluator,
-                ids[start : start + share],
-                whole_strips(count),
-                source.tile_shape[0],
-                out,
-            )
+            rows, out = ids[start : start + share], self.tile.rows[first + start :]
+            _fill_rows(evaluator, rows, whole_strips(count), source.tile_shape[0], out)
 
         run_tasks(compute, range(0, len(ids), share or 1), threads)
         slots[places], slots[-1] = first + np.arange(len(places)), first + len(places)

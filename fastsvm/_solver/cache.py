@@ -14,7 +14,7 @@ from fastsvm._gram.layout import whole_strips
 _SLOT = np.dtype([("key", "i8"), ("older", "i8"), ("newer", "i8")])
 
 #: A request for the row `key` of sample `row`, whose coefficient has changed by `change`.
-#: `look_up` sets its `slot` in the cache and its `line` among the rows to compute, each -1 for none.
+#: `look_up` sets its `slot` in the cache and its `line` among the rows to compute, or -1 for none.
 #: A row is only stored if it is worth it, `keep`.
 REQUEST = np.dtype(
     [

@@ -18,7 +18,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from fastsvm._solver.problem import VARIABLE, Outcome, Problem, Solution, survey
+from fastsvm._solver.problem import VARIABLE, Outcome, Problem, Solution
+from fastsvm._solver.state import survey
 
 
 def _variables(rows: np.ndarray, target: np.ndarray | float, reach: np.ndarray) -> np.ndarray:

@@ -9,16 +9,16 @@ import numpy as np
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import item, store
 from fastsvm._gram.layout import Evaluator, fill, pack, whole_strips
-from fastsvm._solver.problem import continue_from, make_feasible, survey
 from fastsvm._solver.selection import SHRUNK_GAP_SHARE
 from fastsvm._solver.smo import Search, Tile, has_room, optimise, plain_iterations, settle
+from fastsvm._solver.state import continue_from, make_feasible, survey
 
 #: What is asked of a job, which owns the variables from `start` to `stop`, as in `Problem`.
-ORDERS = [(name, "i8") for name in ("start", "stop", "back", "groups", "budget", "by_margin")]
-ORDERS += [(name, "f8") for name in ("scale", "sum_0", "sum_1", "unit")]
+_ORDERS = [(name, "i8") for name in ("start", "stop", "back", "groups", "budget", "by_margin")]
+_ORDERS += [(name, "f8") for name in ("scale", "sum_0", "sum_1", "unit")]
 RESULTS = [(name, "i8") for name in ("finished", "iterations", "rows", "evaluations", "free")]
 RESULTS += [(name, "f8") for name in ("objective", "gap", "mass", "level_0", "level_1")]
-JOB = np.dtype(ORDERS + RESULTS)
+JOB = np.dtype(_ORDERS + RESULTS)
 
 #: Smaller problems gain nothing from shrinking, and larger ones shrink to this share or less.
 SHRINKS_FROM, SHRINKS_BY = 512, 3

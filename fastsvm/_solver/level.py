@@ -17,8 +17,9 @@ from fastsvm._gram.layout import whole_strips
 from fastsvm._solver import update
 from fastsvm._solver.block import Block, block_sizes, whole_limit
 from fastsvm._solver.cache import REQUEST, Held, RowCache, look_up
-from fastsvm._solver.problem import Survey, Work, survey
+from fastsvm._solver.problem import Work
 from fastsvm._solver.selection import Violators
+from fastsvm._solver.state import Survey, survey
 from fastsvm._solver.stepper import Stepper
 
 # A block is optimised until its gap is this share of the level's. Where most variables lie

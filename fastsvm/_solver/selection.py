@@ -8,7 +8,7 @@ import numpy as np
 
 from fastsvm._compile.jit import jit
 from fastsvm._compile.simd import store
-from fastsvm._solver.problem import Survey
+from fastsvm._solver.state import Survey
 
 #: Shrunk variables are looked at again when the gap has fallen this far.
 SHRUNK_GAP_SHARE = 0.02

@@ -12,17 +12,9 @@ from fastsvm._solver.guess import is_mostly_bounded, start_from_sample, thinned
 from fastsvm._solver.level import Level, WholeLevel, top_level
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.precision import DRIFT, FLOAT32_AIM, recheck
-from fastsvm._solver.problem import (
-    PROMISE,
-    Outcome,
-    Problem,
-    Settings,
-    Solution,
-    Work,
-    continue_from,
-    make_feasible,
-)
+from fastsvm._solver.problem import PROMISE, Outcome, Problem, Settings, Solution, Work
 from fastsvm._solver.selection import SHRUNK_GAP_SHARE, Violators
+from fastsvm._solver.state import continue_from, make_feasible
 from fastsvm._solver.stepper import Stepper
 
 _SHRUNK_ROUNDS = 60  # after which shrunk variables are looked at again, whatever the gap
@@ -85,15 +77,8 @@ class Solver:
         unit = self._unit_now(top)
         gap = max(top.gap, 0.0) + (2 * top.doubt if outcome == Outcome.ROUNDING else 0.0)
         gap = gap / unit if unit > 0 else math.inf
-        return Solution(
-            top.variables,
-            tuple(s.level for s in top.surveys),
-            top.objective,
-            gap,
-            self._doubt,
-            outcome,
-            work,
-        )
+        levels = tuple(state.level for state in top.surveys)
+        return Solution(top.variables, levels, top.objective, gap, self._doubt, outcome, work)
 
     def _start(self, problem: Problem, work: Work, crawls: bool) -> Level:
         """Make `problem` the top level, feasible and with settled gradients."""
@@ -101,9 +86,8 @@ class Solver:
         is_large = len(variables) >= _LARGE
         if is_large:  # repeated samples then share one kernel row and one column
             variables["row"] = self._source.representatives.take(variables["row"])
-        sample = (
-            self._solve_sample(problem, work) if is_large and not variables["coef"].any() else None
-        )
+        is_cold = not variables["coef"].any()
+        sample = self._solve_sample(problem, work) if is_large and is_cold else None
         level = self._adopt(variables, len(problem.sums))
         level.work = work
         if sample is not None:
@@ -209,9 +193,8 @@ class Solver:
         self._monitor.report(level.gap, self._tol, support)
         violators = Violators(level.variables, level.surveys)
         # A crawl is often a tug between shrunk variables and the rest; Newton must see both.
-        may_shrink = self._settings.shrinking and not (
-            self._stepper.crawls and isinstance(level, WholeLevel)
-        )
+        is_pivoting = self._stepper.crawls and isinstance(level, WholeLevel)
+        may_shrink = self._settings.shrinking and not is_pivoting
         if not (may_shrink and level.is_worth_shrinking(violators.count)):
             level.improve(self._stepper, violators, goal)
             return

@@ -10,7 +10,8 @@ from fastsvm._gram.interface import FLOAT64
 from fastsvm._solver import newton, smo
 from fastsvm._solver.block import Block
 from fastsvm._solver.monitor import Monitor
-from fastsvm._solver.problem import Survey, Work
+from fastsvm._solver.problem import Work
+from fastsvm._solver.state import Survey
 
 _CALL_FLOPS = 3e8
 

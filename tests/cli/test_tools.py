@@ -69,10 +69,8 @@ def assert_alike(found, wanted, atol):
     ],
 )
 def test_train_and_predict(options, data, ours):
-    printed, wanted = (
-        ours(f"train -e 1e-7 {options} {data}"),
-        theirs(f"train -e 1e-7 {options} {data} peer"),
-    )
+    printed = ours(f"train -e 1e-7 {options} {data}")
+    wanted = theirs(f"train -e 1e-7 {options} {data} peer")
     assert_alike(
         *(re.sub(r"(?m)^[.*]*\n|#iter = \d+", "", text) for text in (printed, wanted)), 1e-4
     )

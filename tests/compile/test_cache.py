@@ -48,6 +48,15 @@ def test_editing_a_callee_in_another_file_changes_the_key(tmp_path):
     assert source_hash(package) != before
 
 
+def test_the_package_drops_the_machine_code_of_earlier_sources(tmp_path):
+    stale = copy_package(tmp_path) / "__pycache__" / "fastsvm-0123"
+    stale.mkdir(parents=True)
+    assert run_python(CHECK, env=with_cache(""), cwd=tmp_path) == COLD
+    assert [path.name for path in stale.parent.glob("fastsvm-*")] == [
+        f"fastsvm-{source_hash(tmp_path / 'fastsvm')}"
+    ]
+
+
 def test_a_fit_works_with_no_writable_folder(tmp_path):
     # Files stand where the folders should be, which stops even the superuser.
     blocker = copy_package(tmp_path) / "__pycache__"

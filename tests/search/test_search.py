@@ -10,6 +10,7 @@ from sklearn import model_selection as selection
 import fastsvm
 from fastsvm import SVC, GridSearch, plot
 from fastsvm import kernels as K
+from fastsvm._data.checks import Rows
 from fastsvm._search import evaluation
 from fastsvm._search.scoring import _NAMED
 from tests.reference import MACHINES, blobs, data_for, machine, plain_kernel, run_python, values
@@ -58,10 +59,8 @@ def test_scores_equal_those_of_independent_fits(name, rows, layout):
 @pytest.mark.parametrize("scoring", [None, "average_precision", *_NAMED])
 def test_named_scores(scoring):
     is_regression = scoring is not None and scoring.startswith(("r2", "neg_mean", "neg_root"))
-    name, classes = (
-        "SVR" if is_regression else "SVC",
-        3 if scoring and scoring.endswith(("cro", "ted")) else 2,
-    )
+    name = "SVR" if is_regression else "SVC"
+    classes = 3 if scoring and scoring.endswith(("cro", "ted")) else 2
     model = machine(
         name,
         tol=1e-8,
@@ -121,6 +120,34 @@ def test_fits_share_rows_and_start_warm(monkeypatch):
     GridSearch(SVC(gamma=1), {"C": [1, 1.5]}, refit=False).fit(X, y)
     (shared,), alone = spent, SVC(gamma=1).fit(X[240:], y[240:]).fit_stats_
     assert sum(fit.work.kernel_evaluations for fit in shared) < 10 * alone.kernel_evaluations / 3
+
+
+@pytest.mark.parametrize("rows", [1200, 4500])
+@pytest.mark.parametrize("name", MACHINES)
+def test_scores_from_the_gradients_equal_those_from_predictions(name, rows, monkeypatch):
+    X, y = data_for(name, rows)
+    model, seen, judge = machine(name, gamma=0.5), [], evaluation._score
+    grid = {"C": [1, 8]} if hasattr(model, "C") else {"nu": [0.4, 0.6]}
+
+    def compare(study, fit, trained, threads):
+        judge(study, fit, trained, threads)
+        test_rows = Rows(X[study.splits[fit.trial.split][1]])
+        seen.append(trained.held_out_values - trained.model.apply(test_rows, np.array, 1))
+
+    monkeypatch.setattr(evaluation, "_score", compare)
+    scoring = "neg_mean_squared_error" if "SVC" not in name else None
+    GridSearch(model, grid, cv=3, scoring=scoring, refit=False).fit(X, y)
+    assert len(seen) == 6
+    assert np.abs(np.concatenate(seen)).max() < model.tol
+
+
+def test_a_subclass_predicts_real_rows():
+    class Checked(SVC):
+        def predict(self, X):
+            return super().predict(X + 0.0)
+
+    scores = (GridSearch(kind(), GRID).fit(X, y > 0).best_score_ for kind in (Checked, SVC))
+    assert len(set(scores)) == 1
 
 
 def test_failures_and_warnings_lose_no_other_candidate():

@@ -7,10 +7,11 @@ from fastsvm import SVC
 from fastsvm import kernels as K
 from fastsvm._gram.interface import FLOAT32, FLOAT64
 from fastsvm._gram.source import bind
-from fastsvm._solver import level, newton
+from fastsvm._solver import level, newton, smo
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import VARIABLE, Outcome, Problem, Settings
 from fastsvm._solver.solver import Solver
+from fastsvm._solver.state import survey
 from tests.reference import (
     MACHINES,
     blobs,
@@ -147,3 +148,40 @@ def test_limits_leave_a_feasible_model_and_a_warning(rows, limit):
     assert (model.fit_status_, model.fit_stats_.converged) == (1, False)
     assert kkt_gap(model, X, y) == pytest.approx(model.fit_stats_.kkt_gap, abs=1e-4)
     assert model.predict(X).shape == (rows,)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_warm_start_leaves_no_residue_to_pin_the_intercept(seed):
+    """With equal classes and a small C every vector is at its bound, so b has a wide interval."""
+    X, y = blobs(60, seed=seed)
+    weights = np.random.RandomState(seed).uniform(0.01, 0.9, 60)
+    warm = SVC(C=0.1, gamma=2, tol=1e-8, warm_start=True).fit(X, y, weights).fit(X, y)
+    cold = SVC(C=0.1, gamma=2, tol=1e-8).fit(X, y)
+    assert warm.intercept_ == pytest.approx(cold.intercept_, abs=1e-6)
+
+
+def test_a_lone_free_variable_is_put_on_its_bound_only_if_it_is_rounding():
+    variables = np.zeros(4, VARIABLE)
+    variables["upper"], variables["lower"] = [0.1, 0.1, 0, 0], [0, 0, -0.1, -0.1]
+    variables["gradient"] = [1.0, 2.0, -3.0, -4.0]
+    for short, level_wanted in (1e-16, -1.0), (1e-6, 1.0):
+        variables["coef"] = [0.1 - short, 0.1, -0.1, -0.1]
+        assert survey(variables, 0).level == level_wanted
+
+
+def test_conjugate_directions_save_iterations_at_a_large_c(monkeypatch):
+    X, y = blobs(5000, 6, sep=0.6)
+    conjugate = SVC(C=300, gamma=0.1).fit(X, y)
+    monkeypatch.setattr(smo, "plain_iterations", lambda *_: 2**40)
+    plain = SVC(C=300, gamma=0.1).fit(X, y)
+    assert conjugate.n_iter_[0] < 0.7 * plain.n_iter_[0]
+    assert max(kkt_gap(conjugate, X, y), kkt_gap(plain, X, y)) <= 1.1e-3
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_small_problems_shrink_to_the_same_optimum(name):
+    X, y = data_for(name, 1500)
+    settings = {"gamma": 0.5, "tol": 1e-7} | ({"C": 20} if hasattr(machine(name), "C") else {})
+    shrunk, plain = (machine(name, shrinking=s, **settings).fit(X, y) for s in (True, False))
+    assert kkt_gap(shrunk, X, y) <= 1.1e-7
+    np.testing.assert_allclose(values(shrunk, X), values(plain, X), atol=1e-4)
