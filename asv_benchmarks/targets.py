@@ -6,16 +6,20 @@ The `scale` section needs scikit-learn-intelex and Debian's dataset-fashion-mnis
 """
 
 import gzip
+import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import timeit
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 from benchmarks import hot_loops, resources, workloads
-from benchmarks.optimality import kkt_gap
-from benchmarks.timing import best_time, peak_megabytes
+from benchmarks.timing import best_time
 from sklearn import datasets, svm
 
 import fastsvm
@@ -81,34 +85,57 @@ def _two_classes(rows):
     return centres[cluster] + random.randn(rows, 20), cluster % 2
 
 
-def _fit_at_scale(title, X, y, peer, **parameters):
-    seconds, model = best_time(lambda: fastsvm.SVC(**parameters).fit(X, y))
-    vectors, allowed = len(model.support_), 300 + 2 * X.nbytes / 2**20
-    peak = peak_megabytes(lambda: model.fit(X, y))
-    print(
-        f"{title}: {seconds:.3g} s, {vectors} support vectors, peak {peak:.0f} MB of {allowed:.0f}",
-        flush=True,
-    )
-    if peer:
-        print(f"  intelex {best_time(lambda: peer(**parameters).fit(X, y))[0]:.3g} s", flush=True)
-    return model
+def _fashion_mnist():
+    with gzip.open(FASHION.format("images-idx3")) as images:
+        X = np.frombuffer(images.read(), np.uint8, offset=16).reshape(-1, 784) / 255
+    with gzip.open(FASHION.format("labels-idx1")) as labels:
+        return X, np.frombuffer(labels.read(), np.uint8, offset=8)
+
+
+def _resident_peak(action):
+    """Return by how many megabytes `action` raises the process's memory. It needs Linux."""
+
+    def peak():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before = peak()
+    action()
+    return peak() - before
+
+
+def _fit_at_scale(title, load, parameters, with_peer):
+    (X, y), model = load(), fastsvm.SVC(**parameters)
+    model.fit(X[:500], y[:500])
+    peak, allowed = _resident_peak(lambda: model.fit(X, y)), 300 + 2 * X.nbytes / 2**20
+    seconds, vectors = best_time(lambda: model.fit(X, y), 8)[0], len(model.support_)
+    print(f"{title}: {seconds:.3g} s, {vectors} vectors, peak {peak:.0f} MB of {allowed:.0f}")
+    if len(model.classes_) == 2:
+        print(f"  KKT gap {fastsvm.diagnose(model, X, y).kkt_gap:.2g}")
+    if with_peer:
+        from sklearnex.svm import SVC
+
+        seconds, peer = best_time(lambda: SVC(**parameters).fit(X, y))
+        agreement = np.mean(peer.predict(X[:5000]) == model.predict(X[:5000]))
+        print(f"  intelex {seconds:.3g} s, agreement {agreement:.2%}")
+
+
+def _stream():
+    model, many = fastsvm.SVC().fit(*_two_classes(2000)), _two_classes(2_000_000)[0]
+    model.predict(many[:5000])
+    print(f"2,000,000 predictions: peak {_resident_peak(lambda: model.predict(many)):.0f} MB")
 
 
 def scale():
-    from sklearnex.svm import SVC
-
-    X, y = _two_classes(30_000)
-    print(f"  KKT gap {kkt_gap(_fit_at_scale('30,000 x 20', X, y, None, gamma=0.025), X, y):.2g}")
-    _fit_at_scale("300,000 x 20", *_two_classes(300_000), SVC, gamma=0.025)
-    model, many = fastsvm.SVC().fit(X[:2000], y[:2000]), np.zeros((2_000_000, 20), np.float32)
-    print(f"2,000,000 predictions: peak {peak_megabytes(lambda: model.predict(many)):.0f} MB")
-    with (
-        gzip.open(FASHION.format("images-idx3")) as images,
-        gzip.open(FASHION.format("labels-idx1")) as labels,
+    """Each part has a fresh process, whose allocator holds no memory from the part before."""
+    for part, *arguments in (
+        (_fit_at_scale, "30,000 x 20", partial(_two_classes, 30_000), {"gamma": 0.025}, False),
+        (_fit_at_scale, "300,000 x 20", partial(_two_classes, 300_000), {"gamma": 0.025}, True),
+        (_fit_at_scale, "Fashion-MNIST", _fashion_mnist, {"C": 10, "gamma": 0.01}, True),
+        (_stream,),
     ):
-        X = np.frombuffer(images.read(), np.uint8, offset=16).reshape(-1, 784) / 255
-        y = np.frombuffer(labels.read(), np.uint8, offset=8)
-    _fit_at_scale("Fashion-MNIST", X, y, SVC, C=10, gamma=0.01)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            pool.submit(part, *arguments).result()
 
 
 if __name__ == "__main__":

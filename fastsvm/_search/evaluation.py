@@ -42,7 +42,7 @@ def _plan_split(
             if shared is None:
                 X = study.features(rows, trial.split, estimator.kernel)
                 shared = estimator._plan(X, *study.truth(rows))
-                shared.attributes.update(estimator._describe_input(None, X.shape))
+                shared.attributes.update(estimator._describe_input(study.frames[0], X.shape))
             plan = estimator._formulate(shared)
         except (ValueError, TypeError) as error:
             trial.error = str(error)
@@ -50,19 +50,30 @@ def _plan_split(
             yield _Fit(trial, estimator, plan)
 
 
-def _can_share(first: _Fit, second: _Fit) -> bool:
-    """A limit on work would cut a warm start off somewhere else than a fit alone."""
+def _must_run_alone(study: Study, fit: _Fit) -> bool:
+    """Whether a fit would end otherwise in company.
+
+    A limit on work would cut a warm start off somewhere else, and the copies of a repeated row
+    could not lie in different folds of a calibration.
+    """
+    if fit.estimator.max_iter >= 0 or fit.estimator.max_time is not None:
+        return True
+    rows = study.splits[fit.trial.split][0]
+    return fit.plan.request.calibration is not None and np.bincount(rows).max() > 1
+
+
+def _can_share(study: Study, first: _Fit, second: _Fit) -> bool:
     classes = (fit.plan.attributes.get("classes_", []) for fit in (first, second))
-    is_limited = first.estimator.max_iter >= 0 or first.estimator.max_time is not None
-    return not is_limited and first.plan.kernel == second.plan.kernel and np.array_equal(*classes)
+    are_alike = first.plan.kernel == second.plan.kernel and np.array_equal(*classes)
+    return are_alike and not (_must_run_alone(study, first) or _must_run_alone(study, second))
 
 
-def _groups(fits: Iterable[_Fit], rows: int) -> Iterator[list[_Fit]]:
+def _groups(study: Study, fits: Iterable[_Fit]) -> Iterator[list[_Fit]]:
     """Gather the runs of fits that can be trained together."""
     group: list[_Fit] = []
     for fit in fits:
-        variables = len(group) * rows * max(fit.plan.data.class_count - 1, 2)
-        if group and not (_can_share(group[0], fit) and variables <= _MOST_VARIABLES):
+        variables = len(group) * len(study.X) * max(fit.plan.data.class_count - 1, 2)
+        if group and not (_can_share(study, group[0], fit) and variables <= _MOST_VARIABLES):
             yield group
             group = []
         group.append(fit)
@@ -146,10 +157,10 @@ def _score(study: Study, fit: _Fit, trained: Trained, threads: int) -> None:
     try:
         estimator._adopt(plan, trained, 0.0, lambda *warning: trial.warnings.append(warning))
         if known is None:
-            X = study.features(rows, trial.split, plan.kernel)
+            data = study.test_data(trial.split, plan.kernel)
         else:
-            X = DecisionValues(known)
-        trial.verdict = study.judge(estimator, X, *study.truth(rows))
+            data = [DecisionValues(known), *study.truth(rows)]
+        trial.verdict = study.judge(estimator, *data)
     except Exception as error:  # a user's scorer may raise anything
         trial.error = str(error) or repr(error)
     trial.score_seconds = time.perf_counter() - started
@@ -161,6 +172,6 @@ def evaluate(
     """Run a task, whose `estimators` are numbered by candidate, on its `share` of the machine."""
     by_split = [[Trial(k, split) for k in estimators] for split in range(len(study.splits))]
     fits = (fit for trials in by_split for fit in _plan_split(study, estimators, trials))
-    for group in _groups(fits, len(study.X)):
+    for group in _groups(study, fits):
         _fit_and_score(study, group, share(group[0].estimator._settings()))
     return [trial for trials in by_split for trial in trials]

@@ -130,13 +130,16 @@ class GridSearch(Parameterised):
         rows, kind = estimator._open(X, estimator.kernel), estimator._estimator_type
         count, scorer = rows.shape[0], resolve_scorer(self.scoring, estimator)
         estimator._require_square_if_precomputed(rows.shape)
-        y = None if y is None and kind == "outlier_detector" else check_vector(y, count)
+        given_y, y = y, None if y is None and kind == "outlier_detector" else check_vector(y, count)
         codes = check_labels(y, count)[1] if kind == "classifier" else np.zeros(count, np.int64)
         weights = None if sample_weight is None else check_weights(sample_weight, count)
         splits = make_splits(self.cv, X, y, groups, codes)
         # A user's scorer, or a subclass's `predict`, must be given the real rows.
         is_own = scorer in OWN_SCORERS and type(estimator).__module__ == "fastsvm"
-        return Study(rows.run(0, count), y, weights, splits, scorer, is_own)
+        is_precomputed = isinstance(estimator.kernel, str) and estimator.kernel == "precomputed"
+        X_frame = X if hasattr(X, "iloc") and not (is_own or is_precomputed) else None
+        y_frame = given_y if hasattr(given_y, "iloc") and scorer not in OWN_SCORERS else None
+        return Study(rows.run(0, count), y, weights, splits, scorer, is_own, (X_frame, y_frame))
 
     def _run(self, study: Study, work: list[tasks.Task], candidates: int) -> list[Trial]:
         line, started, trials = ProgressLine(bool(self.verbose)), time.perf_counter(), list[Trial]()
@@ -193,6 +196,11 @@ class GridSearch(Parameterised):
     def n_features_in_(self) -> int:
         """The number of features seen by `fit`."""
         return self._best().n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of the features seen by `fit`, if they had any."""
+        return self._best().feature_names_in_
 
     def __sklearn_tags__(self) -> Any:
         return self.estimator.__sklearn_tags__()

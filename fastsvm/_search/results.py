@@ -65,7 +65,11 @@ def tabulate(candidates: list[dict[str, Any]], trials: list[Trial]) -> dict[str,
 
 def pass_on_troubles(candidates: list[dict[str, Any]], trials: list[Trial]) -> None:
     """Give one warning for the failures, and one for each kind of warning that fits gave."""
-    failures = {t.candidate: f"{candidates[t.candidate]}: {t.error}" for t in trials if t.error}
+    failures = {
+        t.candidate: f"{candidates[t.candidate]}, split {t.split}: {t.error or 'the score is NaN'}"
+        for t in reversed(trials)
+        if t.error or np.isnan(t.verdict)
+    }
     if len(failures) == len(candidates):
         raise ValueError(f"All the candidates failed. The first is {failures[0]}")
     if failures:

@@ -25,7 +25,7 @@ def _accuracy(model: Any, X: Any, y: Any, weights: Any) -> float:
 
 
 def _error(power: float, root: float, model: Any, X: Any, y: Any, weights: Any) -> float:
-    return -(np.average(np.abs(model.predict(X) - y) ** power, weights=weights) ** root)
+    return -(np.average(np.abs(model.predict(X) * 1.0 - y) ** power, weights=weights) ** root)
 
 
 def _by_class(measure: str, average: str, model: Any, X: Any, y: Any, weights: Any) -> float:
@@ -46,7 +46,8 @@ def _by_class(measure: str, average: str, model: Any, X: Any, y: Any, weights: A
 
 def _roc_auc(model: Any, X: Any, y: Any, weights: Any) -> float:
     """The chance that a positive row outranks a negative one; a tie counts half."""
-    values, is_positive = model.decision_function(X), y == getattr(model, "classes_", [1])[-1]
+    values = model.decision_function(X)
+    is_positive = y == getattr(model, "classes_", np.unique(y))[-1]
     if values.ndim != 1 or is_positive.all() or not is_positive.any():
         raise ValueError("roc_auc needs exactly two classes, in the model and in each test fold.")
     ranks, weights = np.unique(values, return_inverse=True)[1], check_weights(weights, len(y))
@@ -57,6 +58,8 @@ def _roc_auc(model: Any, X: Any, y: Any, weights: Any) -> float:
 
 
 def _log_likelihood(model: Any, X: Any, y: Any, weights: Any) -> float:
+    if not np.isin(y, model.classes_).all():
+        raise ValueError("neg_log_loss is undefined for a class that the training rows lack.")
     chances = (model.predict_proba(X) * (y[:, None] == model.classes_)).sum(axis=1)
     return np.average(np.log(np.maximum(chances, np.finfo(float).eps)), weights=weights)
 
@@ -79,10 +82,16 @@ _NAMED |= {
 OWN_SCORERS = tuple(_NAMED.values())
 
 
+def _takes_weights(scorer: Any) -> bool:
+    if hasattr(scorer, "_accept_sample_weight"):  # it asks the metric behind the scorer
+        return bool(scorer._accept_sample_weight())
+    return "sample_weight" in inspect.signature(scorer).parameters
+
+
 def _users_score(function: Callable[..., float], model: Any, X: Any, y: Any, weights: Any) -> float:
-    """Call a scorer in scikit-learn's manner, with the weights if it names them."""
+    """Call a scorer in scikit-learn's manner, with the weights if it takes them."""
     X = X.to_scipy() if hasattr(X, "to_scipy") else X
-    if weights is not None and "sample_weight" in inspect.signature(function).parameters:
+    if weights is not None and _takes_weights(function):
         return function(model, X, y, sample_weight=weights)
     return function(model, X, y)
 

@@ -22,6 +22,8 @@ class Study(NamedTuple):
     judge: Callable[[Any, Any, Any, Any], Any]  # as `scoring.Scorer`
     #: Whether the judge does nothing with its X but hand it to the estimator.
     judge_only_predicts: bool
+    #: The caller's X and y where they are pandas objects that the judge should see, else None.
+    frames: tuple[Any, Any] = None, None
 
     def features(self, rows: np.ndarray, split: int, kernel: Any) -> Any:
         """Return some rows of X; a precomputed kernel keeps the split's training columns."""
@@ -32,6 +34,12 @@ class Study(NamedTuple):
     def truth(self, rows: np.ndarray) -> list[Any]:
         """Return y and the weights of some rows."""
         return [None if values is None else values[rows] for values in (self.y, self.weights)]
+
+    def test_data(self, split: int, kernel: Any) -> list[Any]:
+        """Return what the judge is given beside the estimator: X, y and the weights."""
+        rows = self.splits[split][1]
+        *data, weights = self.features(rows, split, kernel), *self.truth(rows)
+        return [*(d if f is None else f.iloc[rows] for d, f in zip(data, self.frames)), weights]
 
 
 @dataclasses.dataclass

@@ -49,6 +49,11 @@ class Level:
         return sum(state.objective for state in self.surveys)
 
     @property
+    def free(self) -> int:
+        """How many variables lie between their bounds."""
+        return sum(state.free for state in self.surveys)
+
+    @property
     def doubt(self) -> float:
         """The likely largest error that rounded kernel values put in a gradient."""
         return self.source.rounding * sum(state.mass for state in self.surveys)

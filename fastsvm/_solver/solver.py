@@ -16,6 +16,7 @@ from fastsvm._solver.problem import PROMISE, Outcome, Problem, Settings, Solutio
 from fastsvm._solver.selection import SHRUNK_GAP_SHARE, Violators
 from fastsvm._solver.state import continue_from, make_feasible
 from fastsvm._solver.stepper import Stepper
+from fastsvm._solver.watchdog import Watchdog, margin_verdict
 
 _SHRUNK_ROUNDS = 60  # after which shrunk variables are looked at again, whatever the gap
 _LARGE = 8192
@@ -27,26 +28,6 @@ _EPSILON, _EPSILON_32 = (float(np.finfo(kind).eps) for kind in (np.float64, np.f
 def iteration_limit(settings: Settings, count: int) -> int:
     """Return `max_iter`, or for -1 a limit that only a hopeless problem reaches."""
     return settings.max_iter if settings.max_iter >= 0 else 10_000_000 + 2000 * count
-
-
-class _Watchdog:
-    """Follows the top level from round to round, and notices when it no longer improves."""
-
-    def __init__(self, level: Level, stepper: Stepper) -> None:
-        self._level, self._stepper = level, stepper
-        self._gap, self._objective, self._idle = math.inf, -math.inf, 0
-
-    def has_stalled(self) -> bool:
-        level = self._level
-        self._idle += 1
-        if level.gap < self._gap / 2:
-            self._gap, self._idle = level.gap, 0
-            self._stepper.note_progress()
-        if level.objective > self._objective + 1e-6 * abs(level.objective):
-            self._objective, self._idle = level.objective, 0
-        if not self._stepper.crawls:
-            return self._idle > 1000 + len(level.variables)
-        return self._idle > (4 if isinstance(level, WholeLevel) else 50)
 
 
 class Solver:
@@ -158,7 +139,7 @@ class Solver:
 
     def _descend_from_top(self, level: Level) -> Outcome:
         """Improve until the gap over all variables is at the goal."""
-        watchdog = _Watchdog(level, self._stepper)
+        watchdog = Watchdog(level, self._stepper)
         while True:
             self._peak_doubt = max(self._peak_doubt, level.doubt)
             goal = self._goal(level)
@@ -166,8 +147,9 @@ class Solver:
                 return Outcome.CONVERGED
             if (outcome := self._reason_to_stop()) is not None:
                 return outcome
-            if self._margin_is_lost(level):
-                return Outcome.ROUNDING
+            margin = self._unit_now(level)
+            if not self._unit and (outcome := margin_verdict(level, margin, self._sums[0])):
+                return outcome
             if watchdog.has_stalled():
                 return Outcome.STALLED
             # A margin that is still a guess says little about the gap that will be needed.
@@ -180,11 +162,6 @@ class Solver:
             return Outcome.MAX_ITER if self._settings.max_iter >= 0 else Outcome.STALLED
         needs_float64 = self._stepper.crawls and self._source.dtype == FLOAT32
         return Outcome.STALLED if needs_float64 else None
-
-    def _margin_is_lost(self, level: Level) -> bool:
-        """Whether the mean of y f, which is |w|^2 / sum(|b|), is lost in the rows' rounding."""
-        safety = 10 if level.source.dtype == FLOAT32 else 0.1
-        return not self._unit and abs(level.objective) <= safety * level.doubt * self._sums[0]
 
     def _round(self, level: Level, goal: float) -> None:
         """Improve `level` directly, or through a level of the variables that still matter."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastsvm._gram.interface import FLOAT64
 from fastsvm._solver import newton, smo
-from fastsvm._solver.block import Block
+from fastsvm._solver.block import Block, whole_limit
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import Work
 from fastsvm._solver.state import Survey
@@ -21,9 +21,12 @@ class Stepper:
 
     def __init__(self, work: Work, count: int, limit: int, monitor: Monitor, crawls: bool) -> None:
         self._work, self._limit, self._monitor = work, limit, monitor
-        self._patience, self._progress_at = 20_000 + 50 * count, work.iterations
+        self._patience = 20_000 + 50 * count
+        self._in_vain = 0  # effort since the last progress, in SMO iterations
         #: Set once SMO alone cannot be expected to finish. Newton pivots need float64 rows.
         self.crawls = crawls
+        #: Whether the pivots have had their chance too.
+        self.is_spent = False
 
     @property
     def remaining(self) -> int:
@@ -32,7 +35,7 @@ class Stepper:
 
     def note_progress(self) -> None:
         """Hear that the whole problem's gap has halved."""
-        self._progress_at = self._work.iterations
+        self._in_vain, self.is_spent = 0, False
 
     def optimise(
         self, block: Block, variables: np.ndarray, surveys: Sequence[Survey], goal: float
@@ -45,8 +48,10 @@ class Stepper:
         search = block.search, len(surveys), levels, goal, budget, plain
         iterations = smo.optimise(block.columns.evaluator, block.tile, variables, *search)
         self._work.iterations += iterations
+        self._in_vain += iterations
         # Newton takes over once SMO has spent in vain about as much as Newton will cost.
-        self.crawls |= self._work.iterations - self._progress_at > self._patience + free * free
+        self.crawls |= self._in_vain > self._patience + free * free
+        self.is_spent = self._in_vain > 6 * self._patience + 3 * whole_limit(block.source) ** 2
         if self.crawls and iterations == budget and block.source.dtype == FLOAT64:
             self._pivot(block, variables, len(surveys), np.array(levels), goal)
 
@@ -61,6 +66,7 @@ class Stepper:
             budget = min(1 + int(_CALL_FLOPS / count**2), left, self.remaining)
             pivots = newton.pivot(*method, levels, scale, goal, budget)
             self._work.iterations += pivots
+            self._in_vain += pivots * (1 + count // 10)
             if pivots < budget:
                 return
             left -= pivots

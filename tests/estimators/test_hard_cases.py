@@ -195,6 +195,12 @@ def test_a_vanishing_margin_is_not_amplified(layout, rows):
     assert abs(model.decision_function(layout(X))).max() < 1e-6
 
 
+def test_a_margin_that_only_crawls_towards_zero_is_given_up_early():
+    with pytest.warns(ConvergenceWarning, match="margin vanishes at nu=0.5"):
+        model = NuSVC().fit(*blobs(5000, sep=0.7))
+    assert model.n_iter_[0] < 200_000
+
+
 def test_a_tiny_nu_gives_the_model_of_a_small_one():
     tiny, small = OneClassSVM(nu=1e-6, gamma=0.5).fit(X), OneClassSVM(nu=1e-2, **TIGHT).fit(X)
     np.testing.assert_allclose(

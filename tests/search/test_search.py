@@ -2,6 +2,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas
 import pytest
 import scipy.sparse
 from matplotlib.figure import Figure
@@ -148,6 +149,45 @@ def test_a_subclass_predicts_real_rows():
 
     scores = (GridSearch(kind(), GRID).fit(X, y > 0).best_score_ for kind in (Checked, SVC))
     assert len(set(scores)) == 1
+
+
+def test_repeated_rows_are_calibrated_as_in_a_fit_alone():
+    model, cv = (
+        SVC(probability=True, random_state=0, tol=1e-8),
+        [(np.arange(160) % 80, range(80, 120))],
+    )
+    assert_same_search(model, {"C": [1, 10]}, X, y, cv=cv, scoring="neg_log_loss")
+
+
+@pytest.mark.filterwarnings("ignore:The scoring .* does not support sample_weight")
+@pytest.mark.parametrize(
+    ("name", "scoring", "target"),
+    [
+        ("OneClassSVM", "roc_auc", y % 2 + 1),
+        ("SVR", "neg_max_error", X[:, 0]),
+        ("SVC", "neg_mean_squared_error", y > 0),
+    ],
+)
+def test_scores_of_unusual_targets(name, scoring, target):
+    weights = {"sample_weight": np.arange(120) % 3 + 1.0}
+    assert_same_search(
+        machine(name, tol=1e-8), {"gamma": [0.1, 1]}, X, target, weights, scoring=scoring
+    )
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_users_scorer_sees_the_users_frames():
+    def score(model, X, y):
+        return (y == model.predict(X))[X["a"] > 0].mean()
+
+    frame, series = pandas.DataFrame(X, columns=list("abc")), pandas.Series(y)
+    ours, _ = assert_same_search(SVC(tol=1e-8), GRID, frame, series, scoring=score)
+    assert ours.feature_names_in_.tolist() == list("abc")
+
+
+def test_an_undefined_score_is_a_failure():
+    with pytest.warns(RuntimeWarning, match="split 0: the score is NaN"):
+        GridSearch(SVC(), {"C": [1, 2]}, scoring=lambda m, *_: [1, np.nan][m.C - 1]).fit(X, y)
 
 
 def test_failures_and_warnings_lose_no_other_candidate():
