@@ -70,7 +70,7 @@ def threads_and_shrinking():
         ]
         rounds = [
             [best_time(lambda m=m, data=(X, y): m.fit(*data), 0.1)[0] for m in models]
-            for _ in range(3)
+            for _ in range(5)
         ]
         usual, alone, unshrunk = np.min(rounds, axis=0)
         print(

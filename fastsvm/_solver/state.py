@@ -83,7 +83,19 @@ def _sum_up(variables: np.ndarray, group: int) -> Survey:
 
 @shared
 def continue_from(variables: np.ndarray, earlier: np.ndarray, scale: float) -> None:
-    """Start at `scale` times a solution on the same rows, whose gradients spare all kernel rows."""
+    """Start at `scale` times a solution on the same rows, whose gradients spare all kernel rows.
+
+    Where few were at a bound, a wider box changes little. So the solution is taken as it is if
+    that gives the better objective, unless its groups' sums have to grow.
+    """
+    linear = quadratic = 0.0
+    for k in range(len(variables)):
+        old = earlier[k]
+        linear += old.coef * variables[k].target
+        quadratic += old.coef * (old.target - old.gradient)
+    has_one_group = variables[len(variables) - 1].group == 0
+    if scale > 1 and has_one_group and 2 * linear < (1 + scale) * quadratic:
+        scale = 1.0
     for k in range(len(variables)):
         v, old = variables[k], earlier[k]
         v.coef, v.settled = scale * old.coef, scale * old.settled
