@@ -51,7 +51,7 @@ def poor_machine_code():
     from fastsvm._gram import dense, expansion, program, sparse
     from fastsvm._solver import smo, update
 
-    loops = [dense.measure_dense, sparse.measure_sparse, program.run_program, expansion.add_sums]
+    loops = [dense.measure_dense, sparse.measure_sparse, program.exponentiate, expansion.add_sums]
     for loop in [*loops, smo.optimise, update.add_requests]:
         if not loop.signatures:
             yield f"{loop.__name__} was never used"

@@ -44,7 +44,7 @@ def start_up():
 
 def latency():
     data, iris = workloads.load("svmguide1"), datasets.load_iris(return_X_y=True)
-    for library in fastsvm, svm:
+    for library in fastsvm, svm, fastsvm, svm:  # twice, since the machine's speed drifts
         model, row = workloads.build("svmguide1", library).fit(data.X, data.y), data.X_test[:1]
         actions = lambda m=model, r=row: m.predict(r), lambda lib=library: lib.SVC().fit(*iris)
         one, fit = (min(timeit.repeat(action, number=20, repeat=30)) / 20e-6 for action in actions)

@@ -39,6 +39,21 @@ def _plain(argument_types: Any) -> tuple[Any, ...]:
     return tuple(types.unliteral(kind) for kind in argument_types)
 
 
+class _Typing:
+    """Numba's typing context, remembering its answers, which inference asks for many times."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_TARGET.typing_context, name)
+
+    def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        return _resolve(function, tuple(arguments), tuple(dict(keywords).items()))
+
+
+@functools.cache
+def _resolve(function: Any, arguments: Any, keywords: Any) -> Any:
+    return _TARGET.typing_context.resolve_function_type(function, arguments, dict(keywords))
+
+
 class _Pipeline(compiler.Compiler):
     """Skips passes that do nothing for this package's code but take time."""
 
@@ -52,6 +67,7 @@ class _Pipeline(compiler.Compiler):
             self.state.library = self.state.targetctx.codegen().create_library(function.__name__)
             self.state.library.enable_object_caching()
         self.state.library._optimize_functions = lambda module: None  # the module's passes do that
+        self.state.typingctx = _Typing()
         return super().compile_extra(function)
 
 
@@ -147,7 +163,8 @@ def shared(function: Function) -> Function:
     def entry(*arguments: Any) -> Any:
         return function(*arguments)
 
-    entry.__module__, entry.__qualname__ = function.__module__, function.__qualname__
+    for name in "__module__", "__name__", "__qualname__":
+        setattr(entry, name, getattr(function, name))
     dispatcher = cast(Any, _cached(entry))
     dispatcher.as_helper = _helper_type(function)
     return cast(Function, dispatcher)

@@ -26,7 +26,7 @@ from fastsvm._gram.layout import (
     routine_address,
     whole_strips,
 )
-from fastsvm._gram.program import run_program
+from fastsvm._gram.program import STEP_ROUTINES, run_program
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -96,8 +96,11 @@ class Source:
         """The formula with the addresses of its routines."""
         rows = []
         for step in self.formula:
-            routine = measure_custom if step.operation == layout.CUSTOM else self.measure_routine
-            rows.append((*step, routine_address(routine, "measure", self.dtype)))
+            routine, role = STEP_ROUTINES.get(step.operation), "step"
+            if routine is None:
+                is_custom = step.operation == layout.CUSTOM
+                routine, role = measure_custom if is_custom else self.measure_routine, "measure"
+            rows.append((*step, routine_address(routine, role, self.dtype)))
         return np.array(rows, layout.STEP)
 
     @cached_property

@@ -124,7 +124,7 @@ def no_postings(dtype: np.dtype) -> Postings:
 
 @functools.cache
 def routine_address(function: Any, role: str, dtype: np.dtype) -> int:
-    """Compile a routine for its role: "pack", "fill", or "measure", which is `fill` with a step."""
+    """Compile a routine for its role: "pack", "fill", "measure" (`fill` with a step), or "step"."""
     ids, out = np.empty(0, np.int64), np.empty((0, 0), dtype)
     samples = dense_samples(out)
     packing = Packing(np.empty(0, STEP), samples, ids, out.ravel(), out, no_postings(dtype))
@@ -134,5 +134,6 @@ def routine_address(function: Any, role: str, dtype: np.dtype) -> int:
         "pack": [boxes[0], block[0]],
         "fill": boxes + block,
         "measure": [*boxes, *block, types.int64, types.int64],
+        "step": [block[3], types.int64, types.int64, types.float64, types.float64, types.int64],
     }
     return address_of(function, *arguments[role])

@@ -10,7 +10,15 @@ from fastsvm._compile.elementary import exp, tanh
 from fastsvm._compile.indirect import call
 from fastsvm._compile.jit import inline, routine
 from fastsvm._compile.simd import fma, lanes, load, load_two, splat, sqrt, store
-from fastsvm._gram.layout import ADD, CUSTOM, EXP, POWER, SQRT
+from fastsvm._gram.layout import ADD, CUSTOM, EXP, MULTIPLY, POWER, SQRT, TANH
+
+
+@routine
+def exponentiate(out: np.ndarray, width: int, _: int, scale: float, shift: float, __: int) -> None:
+    """out = exp(scale out + shift). This, the common step, has a routine to itself."""
+    for row in range(len(out)):
+        for c in range(0, width, 2 * lanes(out)):
+            store(out, (row, c), exp(fma(load_two(out, (row, c)), scale, shift)))
 
 
 @inline
@@ -24,21 +32,34 @@ def _power(base: Any, exponent: int) -> Any:
     return result
 
 
-@inline
-def _transform(step: Any, out: np.ndarray, row: int, width: int) -> None:
-    operation, exponent = step.operation, step.argument
-    scale, shift = step.scale, step.shift
-    if operation == EXP:  # the common case has a loop to itself
+@routine
+def transform(
+    out: np.ndarray, width: int, operation: int, scale: float, shift: float, exponent: int
+) -> None:
+    """Apply POWER, SQRT or TANH to scale out + shift."""
+    for row in range(len(out)):
         for c in range(0, width, 2 * lanes(out)):
-            store(out, (row, c), exp(fma(load_two(out, (row, c)), scale, shift)))
-        return
-    for c in range(0, width, 2 * lanes(out)):
-        value = fma(load_two(out, (row, c)), scale, shift)
-        if operation == POWER:
-            value = _power(value, exponent)
-        else:
-            value = sqrt(value) if operation == SQRT else tanh(value)
-        store(out, (row, c), value)
+            value = fma(load_two(out, (row, c)), scale, shift)
+            if operation == POWER:
+                value = _power(value, exponent)
+            else:
+                value = sqrt(value) if operation == SQRT else tanh(value)
+            store(out, (row, c), value)
+
+
+@routine
+def combine(out: np.ndarray, width: int, operation: int, _: float, __: float, ___: int) -> None:
+    """ADD the second half of the rows to the first, or MULTIPLY them."""
+    height = len(out) >> 1
+    for row in range(height):
+        for c in range(0, width, lanes(out)):
+            a, b = load(out, (row, c)), load(out, (row + height, c))
+            store(out, (row, c), a + b if operation == ADD else a * b)
+
+
+#: The routine of each step that measures nothing. Only those that a kernel uses are compiled.
+STEP_ROUTINES = {EXP: exponentiate, ADD: combine, MULTIPLY: combine}
+STEP_ROUTINES |= dict.fromkeys((POWER, SQRT, TANH), transform)
 
 
 @routine
@@ -46,20 +67,15 @@ def run_program(
     packing: Any, queries: Any, ids: np.ndarray, start: int, stop: int, out: np.ndarray
 ) -> None:
     """Implement `layout.fill` as a stack machine whose values are groups of rows."""
-    program, height, width = packing[0].program, len(ids), stop - start
-    top = -height
+    program, height, used = packing[0].program, len(ids), 0
     for k in range(len(program)):
         step = program[k]
         if step.operation <= CUSTOM:
-            top += height
-            measure = (packing, queries, ids, start, stop, out[top:], step.operation, step.argument)
-            call(step.routine, measure)
-        elif step.operation < ADD:
-            for row in range(top, top + height):
-                _transform(step, out, row, width)
+            block = (packing, queries, ids, start, stop, out[used:], step.operation, step.argument)
+            call(step.routine, block)
+            used += height
         else:
-            top -= height
-            for row in range(top, top + height):
-                for c in range(0, width, lanes(out)):
-                    a, b = load(out, (row, c)), load(out, (row + height, c))
-                    store(out, (row, c), a + b if step.operation == ADD else a * b)
+            first = used - (height if step.operation < ADD else 2 * height)
+            rows, width = out[first:used], stop - start
+            call(step.routine, (rows, width, step.operation, step.scale, step.shift, step.argument))
+            used = first + height

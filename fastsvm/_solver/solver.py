@@ -75,7 +75,10 @@ class Solver:
             start_from_sample(level, *sample)
         for group, total in enumerate(problem.sums):
             make_feasible(variables, group, total)
-        level.settle(np.arange(len(variables)))
+        if len(moved := np.flatnonzero(variables["coef"] != variables["settled"])):
+            level.settle(moved)
+        else:
+            level.resurvey()
         limit = iteration_limit(settings, len(variables))
         self._stepper = Stepper(work, len(variables), limit, self._monitor, crawls)
         return level
