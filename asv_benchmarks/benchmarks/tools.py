@@ -29,7 +29,10 @@ def search_seconds(name):
     ours = common.needs("GridSearch")(fastsvm.SVC(), GRID).fit(X, y)
     around_ours = model_selection.GridSearchCV(fastsvm.SVC(), GRID)
     theirs = model_selection.GridSearchCV(svm.SVC(), GRID, n_jobs=-1)
-    return [best_time(lambda s=search: s.fit(X, y), 3)[0] for search in (ours, around_ours, theirs)]
+    model_selection.cross_val_score(svm.SVC(), np.eye(20), [0, 1] * 10, n_jobs=-1)  # starts joblib
+    return [
+        best_time(lambda s=search: s.fit(X, y), 12)[0] for search in (ours, around_ours, theirs)
+    ]
 
 
 def reader_seconds():

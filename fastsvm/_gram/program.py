@@ -58,7 +58,7 @@ def combine(out: np.ndarray, width: int, operation: int, _: float, __: float, __
 
 
 #: The routine of each step that measures nothing. Only those that a kernel uses are compiled.
-STEP_ROUTINES = {EXP: exponentiate, ADD: combine, MULTIPLY: combine}
+STEP_ROUTINES: dict[int, Any] = {EXP: exponentiate, ADD: combine, MULTIPLY: combine}
 STEP_ROUTINES |= dict.fromkeys((POWER, SQRT, TANH), transform)
 
 

@@ -154,7 +154,7 @@ def test_a_subclass_predicts_real_rows():
 def test_repeated_rows_are_calibrated_as_in_a_fit_alone():
     model, cv = (
         SVC(probability=True, random_state=0, tol=1e-8),
-        [(np.arange(160) % 80, range(80, 120))],
+        [(np.arange(160) % 80, np.arange(80, 120))],
     )
     assert_same_search(model, {"C": [1, 10]}, X, y, cv=cv, scoring="neg_log_loss")
 
