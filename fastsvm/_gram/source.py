@@ -140,7 +140,7 @@ class SparseSource(Source):
         rare = self._rare_counts.sum() / max(len(X), 1)
         frequent = len(X.data) / max(len(X), 1) - rare
         self.cost = (0.4 + frequent / 20) * dtype.itemsize / 4 + self._vocabulary.overlap
-        self.tile_shape = (32, 1024) if rare < 4 else (48, 2048)
+        self.tile_shape = (32, 1024) if rare < 4 else (96, 8192)
 
     def encode(self, X: Matrix) -> Samples:
         return self._vocabulary.encode(as_csr(X), self.dtype)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import item, lanes, prefetch, store
-from fastsvm._compile.threads import run_tasks, touch_pages
+from fastsvm._compile.threads import run_tasks
 from fastsvm._data.matrix import Matrix
 from fastsvm._gram.interface import Source
 from fastsvm._gram.layout import STRIP, Evaluator, fill, whole_strips
@@ -58,7 +58,6 @@ def whole_gram(
     evaluator, _alive = (columns.evaluator, None) if queries is None else columns.against(queries)
     rows = ids if queries is None else np.arange(len(queries))
     gram = np.empty((len(rows), len(ids)), source.dtype)
-    touch_pages(gram.ravel(), threads)
 
     def work(first: int) -> None:
         scratch = source.new_tile(), *source.tile_shape

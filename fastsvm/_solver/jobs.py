@@ -106,7 +106,7 @@ def _improve(job: Any, variables: np.ndarray, space: Workspace, kept: int, goal:
         _load(evaluator, tile, chosen, 0, False)
     levels, budget = (job.level_0, job.level_1), job.budget - job.iterations
     # After a pause, which must be rare enough to repay its settling, fewer may be kept.
-    pause = 2**20 // len(variables) + 4 * job.free
+    pause = 2**21 // len(variables) + 4 * job.free
     budget = pause if may_shrink and not shrinks and pause < budget else budget
     # A margin that is still a guess says little about the gap that will be needed.
     if (shrinks or job.by_margin) and goal < SHRUNK_GAP_SHARE * job.gap:

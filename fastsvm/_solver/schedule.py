@@ -20,9 +20,6 @@ from fastsvm._solver.solver import Solver
 
 _STORE_FROM_COST = 1.5  # nanoseconds an entry, from which a stored Gram matrix is faster
 _BATCH_NANOSECONDS = 4e6
-# A batch's Python must take less than the GIL's 5 ms turn. Threads then alternate between Python
-# and compiled code, instead of falling into step and queueing.
-_PYTHON_SHARE = 1e5
 
 
 class Series(NamedTuple):
@@ -58,7 +55,7 @@ def _plan_tasks(source: Source, series: Sequence[Series], limit: int) -> list[li
     for k, (count, _, length) in enumerate(series):
         if count <= limit:
             batch.append(k)
-            nanoseconds += count * (count * source.cost / 4 + 200 * length) + _PYTHON_SHARE * length
+            nanoseconds += count * (count * source.cost / 4 + 200 * length)
             if nanoseconds > _BATCH_NANOSECONDS:
                 tasks.append(batch)
                 batch, nanoseconds = [], 0.0

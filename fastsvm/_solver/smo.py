@@ -69,11 +69,10 @@ class Search(NamedTuple):
 class _Step(NamedTuple):
     """A move that the search's g and q have yet to follow."""
 
-    slot_i: int
-    slot_j: int
+    up: np.ndarray  # the rows of i and j
+    down: np.ndarray
     length: float
     carry: float
-    is_conjugate: bool
 
 
 # The rows of a search's scratch. A barrier is 0 where a variable of its group may move that way,
@@ -158,20 +157,18 @@ def _first_best(best: Any, starts: Any) -> int:
 
 @inline
 def _update_and_find_i(
-    scratch: np.ndarray, count: int, group: int, rows: np.ndarray, last: _Step
+    scratch: np.ndarray, count: int, group: int, last: _Step, conjugate: bool
 ) -> tuple[int, float]:
-    """Apply the last step to g and q, and find the highest g that may rise."""
+    """Apply the last step to g, and to q if `conjugate`; find the highest g that may rise."""
     best = splat(scratch, -np.inf)
     starts = start = splat(scratch, 0.0)
     for c in range(0, count, lanes(scratch)):
-        gradient = load(scratch, (GRADIENT, c))
-        if last.length != 0:
-            product = load(rows, (last.slot_i, c)) - load(rows, (last.slot_j, c))
-            if last.is_conjugate:
-                product = fma(load(scratch, (PRODUCT, c)), last.carry, product)
-                store(scratch, (PRODUCT, c), product)
-            gradient = fma(product, -last.length, gradient)
-            store(scratch, (GRADIENT, c), gradient)
+        product = load(last.up, c) - load(last.down, c)
+        if conjugate:
+            product = fma(load(scratch, (PRODUCT, c)), last.carry, product)
+            store(scratch, (PRODUCT, c), product)
+        gradient = fma(product, -last.length, load(scratch, (GRADIENT, c)))
+        store(scratch, (GRADIENT, c), gradient)
         gradient = gradient + load(scratch, (RISE_BARRIER + group, c))
         starts, best = where(gradient > best, start, starts), maximum(gradient, best)
         start = start + lanes(scratch)
@@ -221,6 +218,19 @@ def move(v: Any, change: float) -> None:
         v.coef = v.upper if change > 0 else v.lower
     else:
         v.coef += change
+
+
+@inline
+def _conjugate(
+    search: Search, up: np.ndarray, down: np.ndarray, i: int, j: int, inverse: float
+) -> tuple[float, float]:
+    """Return the carry and the curvature; no carry if it would leave only rounding of that."""
+    curvature = (1.0 * item(up, i) - item(up, j)) + (1.0 * item(down, j) - item(down, i))
+    overlap = 1.0 * item(search.scratch, (PRODUCT, i)) - item(search.scratch, (PRODUCT, j))
+    carry = -overlap * inverse
+    if -carry * overlap < 0.99 * curvature - search.floor:
+        return carry, curvature + carry * overlap
+    return 0.0, curvature
 
 
 @inline
@@ -281,33 +291,33 @@ def optimise(
     count, rows, scratch, floor = len(variables), tile.rows, search.scratch, search.floor
     _prepare(variables, search.diagonal, levels, scratch)
     iterations = group = finished = size = 0
-    last = no_step = _Step(0, 0, 0.0, 0.0, False)
+    last = no_step = _Step(scratch[DIAGONAL], scratch[DIAGONAL], 0.0, 1.0)
     inverse = 0.0
     while iterations < budget and finished < groups and has_room(tile):
         group = groups - 1 - group
-        i, highest = _update_and_find_i(scratch, count, group, rows, last)
+        if iterations > plain:  # each call is inlined with a constant, so its loop has no branch
+            i, highest = _update_and_find_i(scratch, count, group, last, True)
+        else:
+            i, highest = _update_and_find_i(scratch, count, group, last, False)
         last, finished = no_step, finished + 1
         if highest == -np.inf:
             continue
         slot_i = tile_row(evaluator, tile, i, count)
-        j = _find_j(search, count, group, rows[slot_i], i, inverse)
+        if inverse != 0:
+            j = _find_j(search, count, group, rows[slot_i], i, inverse)
+        else:
+            j = _find_j(search, count, group, rows[slot_i], i, 0.0)
         slope = highest - item(scratch, (GRADIENT, j)) if j >= 0 else 0.0
         if j < 0 or (slope <= goal and highest - _lowest(scratch, count, group) <= goal):
             continue
         slot_j = tile_row(evaluator, tile, j, count)
-        curvature = 1.0 * item(rows, (slot_i, i)) - item(rows, (slot_i, j))
-        curvature += 1.0 * item(rows, (slot_j, j)) - item(rows, (slot_j, i))
-        overlap = 1.0 * item(scratch, (PRODUCT, i)) - item(scratch, (PRODUCT, j))
-        carry = -overlap * inverse
-        if carry == 0 or not -carry * overlap < 0.99 * curvature - floor:
-            carry, size = 0.0, 0
-        curvature += carry * overlap
-        size = _turn(search.direction, size, carry, i, j)
+        carry, curvature = _conjugate(search, rows[slot_i], rows[slot_j], i, j, inverse)
+        size = _turn(search.direction, size * (carry != 0), carry, i, j)
         step = slope / (curvature if curvature > floor else floor)
         step, all_free = _advance(search, size, variables, step)
         goes_on = all_free and curvature > floor and size + 2 <= _MOST_ENTRIES
         goes_on &= iterations >= plain
         inverse = 1 / curvature if goes_on else 0.0
-        last = _Step(slot_i, slot_j, step, carry, goes_on or carry != 0)
+        last = _Step(rows[slot_i], rows[slot_j], step, carry)
         iterations, finished = iterations + 1, 0
     return iterations
