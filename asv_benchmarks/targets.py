@@ -37,8 +37,8 @@ def start_up():
     ours = resources.FIRST_PREDICTION
     theirs = ours.replace("fastsvm", "sklearn.svm")
     with tempfile.TemporaryDirectory() as folder:
-        cold = seconds(ours, folder)
-        warm, peer = (min(seconds(script, folder) for _ in range(3)) for script in (ours, theirs))
+        cold = min(seconds(ours, f"{folder}/{k}") for k in range(3))
+        warm, peer = (min(seconds(s, f"{folder}/0") for _ in range(3)) for s in (ours, theirs))
     print(f"first prediction: cold {cold:.1f} s, warm {warm:.2f} s, scikit-learn {peer:.2f} s")
 
 

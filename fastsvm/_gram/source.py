@@ -171,6 +171,8 @@ class SparseSource(Source):
 class StoredSource(Source):
     """A Gram matrix in memory."""
 
+    tile_shape = 4, 8192  # memory streams a few long runs fastest
+
     def __init__(self, gram: np.ndarray) -> None:
         self.X, self.dtype, self.samples = gram, gram.dtype, layout.dense_samples(gram)
 
