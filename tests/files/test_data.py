@@ -34,7 +34,7 @@ def read(content, **options):
         *(CLEAN.replace("\n", "\r\n").encode(code) for code in ("utf-8-sig", "utf-16")),
         b"\xfe\xff" + CLEAN.encode("utf-16-be"),
         b"# caf\xe9\n" + CLEAN.encode(),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         bz2.compress(CLEAN.encode()),
         "+1 qid:4 3: -.2E-2 1:+0.50\n-1. qid:5\n25e-1 2:7.",
         "1 0:0.5 2:-2e-3\n-1\n2.5 1:7\n",
@@ -82,7 +82,7 @@ def test_widths_and_bases():
         ("1 0:1", {"zero_based": False}, "zero_based=False"),
         ("1 2000000000:1", {}, "dense=True"),
         ("# nothing", {}, "no data rows"),
-        (gzip.compress(CLEAN.encode())[:-9], {}, "damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {}, "damaged"),
     ]:
         with pytest.raises(ValueError, match=message):
             read(content, **options)
