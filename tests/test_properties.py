@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from fastsvm import ConvergenceWarning
-from tests.reference import MACHINES, kkt_gap, machine, values
+from fastsvm import ConvergenceWarning, GridSearch
+from fastsvm._solver import block, precision, solver
+from tests.reference import MACHINES, data_for, kkt_gap, machine, values
 
 CASES = int(os.environ.get("FASTSVM_CASES", 150))
 KERNELS = ["linear", "poly", "rbf", "rbf", "sigmoid", "laplacian", "exponential"]
@@ -96,6 +97,44 @@ def test_the_promise_is_kept_or_a_warning_is_given(capsys):
         assert np.isfinite(values(model, case.layout(case.X))).all(), seed
     with capsys.disabled():
         print(f"\n{CASES} problems; ended in a warning: {warned}")
+
+
+@pytest.fixture
+def miniature(monkeypatch):
+    """Send a few hundred rows down the paths of tens of thousands."""
+    monkeypatch.setattr(block, "_TILE_BYTES", 2**15)
+    monkeypatch.setattr(solver, "_LARGE", 150)
+    monkeypatch.setattr(precision, "_FLOAT32_FROM_ROWS", 50)
+
+
+def draw_wide(seed):
+    """Return a tame machine, and repeated rows that may be wide enough to be stored."""
+    random, name = np.random.RandomState(seed), MACHINES[seed % 5]
+    X, y = data_for(name, random.randint(300, 700), k=random.choice([2, 4]))
+    extra = random.randn(len(X), random.choice([0, 20, 60]))
+    X = np.c_[X, 0.2 * extra * (random.rand(*extra.shape) < random.choice([1, 0.1]))]
+    rows = random.randint(len(X), size=len(X))
+    parameters = {"gamma": 10 ** random.uniform(-1, 0), "cache_size": random.choice([0.1, 50])}
+    return machine(name, shrinking=bool(random.rand() < 0.8), **parameters), X[rows], y[rows]
+
+
+def test_large_problems_in_miniature_keep_the_promise(miniature):
+    for seed in range(CASES // 5):
+        model, X, y = draw_wide(seed)
+        assert kkt_gap(model.fit(X, y), X, y) <= 1.1 * model.tol, seed
+
+
+def test_searches_in_miniature_keep_the_promise(miniature):
+    for seed in range(CASES // 10):
+        model, X, y = draw_wide(seed)
+        train, test = np.arange(len(X) - 50), np.arange(len(X) - 50, len(X))
+
+        def gap(fitted, *_, X=X[train], y=y[train]):
+            return kkt_gap(fitted, X, y)
+
+        grid = {"C": [0.5, 2, 8]} if hasattr(model, "C") else {"nu": [0.5, 0.4, 0.3]}
+        search = GridSearch(model, grid, cv=[(train, test)], scoring=gap, refit=False).fit(X, y)
+        assert search.cv_results_["mean_test_score"].max() <= 1.1 * model.tol, seed
 
 
 @pytest.mark.parametrize("seed", range(60))

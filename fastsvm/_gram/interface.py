@@ -38,8 +38,9 @@ class Source:
     formula: Formula = LINEAR
     dtype = FLOAT64
     samples: Samples
-    pack_routine: Any = pack_ids
-    measure_routine: Any = measure_stored
+    # Bound as methods, these would keep their source alive in the cache of addresses.
+    pack_routine: Any = staticmethod(pack_ids)
+    measure_routine: Any = staticmethod(measure_stored)
     #: Whether compiled code can compute rows without handing them back to Python.
     is_compiled = True
     #: Whether `encode` leaves dense queries where they are, and derives nothing from them.
@@ -126,7 +127,7 @@ class Source:
     @cached_property
     def representatives(self) -> np.ndarray:
         """For each sample, the first that is known to equal it."""
-        has_features = self.is_compiled and self.measure_routine is not measure_stored
+        has_features = self.measure_routine is not measure_stored
         return representatives(self.X) if has_features else np.arange(len(self.X))
 
     @cached_property

@@ -198,6 +198,10 @@ class StoredCopy(StoredSource):
         self.rounding, self._original = original.rounding, original
 
     @cached_property
+    def representatives(self) -> np.ndarray:
+        return self._original.representatives
+
+    @cached_property
     def _in_float64(self) -> Source:
         return self._original.exact
 

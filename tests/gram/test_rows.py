@@ -8,7 +8,7 @@ from fastsvm import kernels as K
 from fastsvm._data.checks import check_matrix
 from fastsvm._gram import layout
 from fastsvm._gram.interface import FLOAT32, FLOAT64
-from fastsvm._gram.source import SparseSource, bind
+from fastsvm._gram.source import SparseSource, StoredCopy, bind
 from fastsvm._gram.whole import whole_gram
 from tests.reference import dense, plain_kernel
 
@@ -71,6 +71,13 @@ def test_queries_with_features_that_no_column_has(name, left, right):
     A, B = text_like(40, 200, seed=1).toarray(), text_like(70, 200).toarray()
     A[3] = B[5] + 1e-6 * (np.arange(200) == np.flatnonzero(~B.any(axis=0))[0])
     assert_close(KERNELS[name](left(A), right(B)), expected(name, A, B), FLOAT64)
+
+
+def test_a_reordered_stored_copy_names_the_same_repeats():
+    X = np.random.RandomState(0).randn(20, 3)[np.arange(60) % 20]
+    source, ids = bind(K.RBF(0.2)._formula(), X, FLOAT64), np.random.RandomState(1).permutation(60)
+    stored = StoredCopy(source, ids, whole_gram(source, ids, 1))
+    np.testing.assert_array_equal(stored.representatives, np.arange(60) % 20)
 
 
 def test_sparse_width_costs_no_memory():
