@@ -37,9 +37,10 @@ class Csr:
     @classmethod
     def from_dense(cls, X: np.ndarray) -> Csr:
         """Keep the non-zeros of an array."""
-        rows, columns = np.nonzero(X)
-        indptr = np.searchsorted(rows, np.arange(len(X) + 1))
-        return cls(X[rows, columns], np.ascontiguousarray(columns), indptr, (len(X), X.shape[1]))
+        places = np.flatnonzero(X != 0)
+        values, indptr = X.take(places), np.searchsorted(places, np.arange(len(X) + 1) * X.shape[1])
+        places -= np.repeat(np.arange(len(X)) * X.shape[1], np.diff(indptr))
+        return cls(values, places, indptr, (len(X), X.shape[1]))
 
     def __len__(self) -> int:
         return self.shape[0]

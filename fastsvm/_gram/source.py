@@ -21,12 +21,13 @@ from fastsvm._gram.layout import (
     Postings,
     Samples,
 )
-from fastsvm._gram.sparse import Vocabulary, measure_sparse, pack_sparse
+from fastsvm._gram.sparse import CANCELLATION, Vocabulary, measure_sparse, pack_sparse
 
 _NORMS_FROM_WIDTH = 8  # below this, subtracting directly costs no more
 _NORMS_UP_TO_EXPONENT = 16.0  # of gamma |x|^2, beyond which the norms cancel too many digits
 _BATCHES_FROM_WIDTH = 96  # beyond this, one row at a time is bound by loading the panels
-_DENSE_FROM_SHARE = 0.3
+_DENSE_FROM_SHARE = 0.3  # of non-zeros, in sparse input
+_SPARSE_UP_TO_SHARE, _SPARSE_FROM_WIDTH, _SPARSE_FROM_SIZE = 0.25, 24, 2**16  # for dense input
 _MOST_CUSTOM_VALUES = 2**27
 
 
@@ -221,6 +222,22 @@ def require_symmetric(gram: np.ndarray, what: str) -> None:
             )
 
 
+def _is_better_sparse(X: Matrix) -> bool:
+    """Whether X is mostly zeros. An array must also be large, and lose few digits to its norms."""
+    if isinstance(X, Csr):
+        return len(X.data) < _DENSE_FROM_SHARE * X.shape[0] * X.shape[1]
+    if X.size < _SPARSE_FROM_SIZE or X.shape[1] < _SPARSE_FROM_WIDTH:
+        return False
+    sample = X[:: len(X) // 128 + 1]
+    if np.count_nonzero(sample) > _SPARSE_UP_TO_SHARE * sample.size:
+        return False
+    first, second = sample[: len(sample) // 2], sample[::-1][: len(sample) // 2]
+    with np.errstate(over="ignore", invalid="ignore"):
+        norms = _squares(first) + _squares(second)
+        cancels = _squares(first - second) < 8 * CANCELLATION * norms
+    return np.count_nonzero(cancels) <= len(first) // 16
+
+
 def bind_in_float32(formula: Formula, X: Matrix) -> Source:
     """As `bind`, in float32 if the kernel's constants and values lie well within its range."""
     if not all(1e-15 < abs(step.scale or 1) < 1e15 for step in formula):
@@ -239,6 +256,6 @@ def bind(formula: Formula, X: Matrix, dtype: np.dtype) -> Source:
                 "to make dense. Use a built-in kernel, or a Python callable on sparse blocks."
             )
         return CustomSource(formula, as_dense(X), FLOAT64)
-    if isinstance(X, Csr) and len(X.data) < _DENSE_FROM_SHARE * size:
-        return SparseSource(formula, X, dtype)
+    if _is_better_sparse(X):
+        return SparseSource(formula, as_csr(X), dtype)
     return DenseSource(formula, as_dense(X), dtype)

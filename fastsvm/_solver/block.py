@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from fastsvm._compile.jit import jit
@@ -66,6 +68,11 @@ class Block:
         self.products = np.empty(stride)
         self.columns = source.reserve(capacity, entries)
         self._copied = 0
+
+    @cached_property
+    def half(self) -> Block:
+        """A second block, for when half of the loaded variables are shrunk away."""
+        return Block(self.source, self._capacity // 2)
 
     @property
     def rows_computed(self) -> int:

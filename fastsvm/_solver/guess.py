@@ -11,6 +11,7 @@ import numpy as np
 
 from fastsvm._solver.level import Level
 from fastsvm._solver.problem import Problem
+from fastsvm._solver.state import are_free
 
 _THINNING = 8
 
@@ -28,9 +29,7 @@ def thinned(problem: Problem) -> tuple[np.ndarray, Problem]:
 
 def is_mostly_bounded(variables: np.ndarray) -> bool:
     """Whether most support vectors are at a bound."""
-    support = variables[variables["coef"] != 0]
-    free = (support["lower"] < support["coef"]) & (support["coef"] < support["upper"])
-    return bool(free.sum() < len(support) / 2)
+    return bool(are_free(variables).sum() < np.count_nonzero(variables["coef"]) / 2)
 
 
 def start_from_sample(level: Level, places: np.ndarray, sample_coef: np.ndarray) -> None:

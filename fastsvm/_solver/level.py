@@ -19,7 +19,7 @@ from fastsvm._solver.block import Block, block_sizes, whole_limit
 from fastsvm._solver.cache import REQUEST, Held, RowCache, look_up
 from fastsvm._solver.problem import Work
 from fastsvm._solver.selection import Violators
-from fastsvm._solver.state import Survey, survey
+from fastsvm._solver.state import Survey, are_free, survey
 from fastsvm._solver.stepper import Stepper
 
 # A block is optimised until its gap is this share of the level's. Where most variables lie
@@ -34,8 +34,9 @@ _TASK_NANOSECONDS = 1e7
 class Level:
     """Variables, and the state of each group after the last `settle`."""
 
-    def __init__(self, source: Source, variables: np.ndarray, groups: int, work: Work) -> None:
-        self.source, self.variables, self.groups, self.work = source, variables, groups, work
+    def __init__(self, block: Block, variables: np.ndarray, groups: int, work: Work) -> None:
+        self.source, self._block = block.source, block
+        self.variables, self.groups, self.work = variables, groups, work
         self.surveys: list[Survey] = []
 
     @property
@@ -86,15 +87,15 @@ class WholeLevel(Level):
 
     def __init__(
         self,
-        source: Source,
+        block: Block,
         variables: np.ndarray,
         groups: int,
         work: Work,
         held: Held | None = None,
+        threads: int = 1,
     ) -> None:
-        super().__init__(source, variables, groups, work)
-        self._block = Block(source, len(variables))
-        self._block.load(variables["row"], held)
+        super().__init__(block, variables, groups, work)
+        block.load(variables["row"], held, are_free(variables), threads)
         self._counted = self._rounds = 0
 
     def settle(self, candidates: np.ndarray | None = None) -> None:
@@ -119,24 +120,27 @@ class WholeLevel(Level):
         return self._rounds > 0 and count > 128 and remaining <= count // 2
 
     def shrunk(self, places: np.ndarray) -> Level:
-        variables = self.variables.take(places)
-        return WholeLevel(self.source, variables, self.groups, self.work, self._block.held(places))
+        common = self._block.half, self.variables.take(places), self.groups, self.work
+        return WholeLevel(*common, self._block.held(places))
 
 
 class CachedLevel(Level):
-    """A level that is optimised a block at a time, with its kernel rows in an LRU cache."""
+    """A level that is optimised a block at a time, with its kernel rows in an LRU cache.
+
+    The levels below it use the same block, since fresh memory is slow to touch.
+    """
 
     def __init__(
         self,
-        source: Source,
+        block: Block,
         variables: np.ndarray,
         groups: int,
         work: Work,
         memory: np.ndarray,
         threads: int,
     ) -> None:
-        super().__init__(source, variables, groups, work)
-        self._memory, self._threads = memory, threads
+        super().__init__(block, variables, groups, work)
+        source, self._memory, self._threads = block.source, memory, threads
         used = np.zeros(len(source.X), bool)
         used[variables["row"]] = True
         self._ids = np.flatnonzero(used)
@@ -148,8 +152,7 @@ class CachedLevel(Level):
         self._products = aligned_empty(whole_strips(count), np.float64)
         self._products[:], self._changes = 0, np.zeros(count)
         self._size, self._largest_size = block_sizes(source)
-        self._largest_size = min(self._largest_size, 2 * len(variables))
-        self._block = Block(source, self._size)
+
         self._young, self._busy = self._ids[:0], False
         self._reuses_rows = source.cost > _COPY_FROM_COST
 
@@ -205,13 +208,12 @@ class CachedLevel(Level):
         """Shape the next block by what this one's coefficients did."""
         coef, lower, upper = block["coef"], block["lower"], block["upper"]
         moved = coef != before
-        self._young = by_age[((lower < coef) & (coef < upper))[order]][-3 * self._size // 4 :]
+        self._young = by_age[are_free(block)[order]][-3 * self._size // 4 :]
         self._busy = moved.sum() > 0.6 * len(block)
         newcomers = (moved & ((before == lower) | (before == upper))).sum()
         # Once the same variables keep moving, their rows are cached and a larger tile is cheap.
-        if self._size < self._largest_size and self._busy and newcomers < moved.sum() / 8:
+        if self._busy and newcomers < moved.sum() / 8:
             self._size = min(2 * self._size, self._largest_size)
-            self._block = Block(self.source, self._size)
 
     def is_worth_shrinking(self, remaining: int) -> bool:
         count, source = len(self.variables), self.source
@@ -221,9 +223,9 @@ class CachedLevel(Level):
         return remaining <= count // 4 and (count > 4096 or not self._reuses_rows)
 
     def shrunk(self, places: np.ndarray) -> Level:
-        common = self.source, self.variables.take(places), self.groups, self.work
+        common = self._block, self.variables.take(places), self.groups, self.work
         if len(places) <= whole_limit(self.source):
-            return WholeLevel(*common, self._held(self._keys[places]))
+            return WholeLevel(*common, self._held(self._keys[places]), self._threads)
         child = CachedLevel(
             *common, self._lend(len(places) * whole_strips(len(places))), self._threads
         )
@@ -254,7 +256,8 @@ def top_level(
     """Return the level for a whole problem, whose cache and all below it fit in `cache_bytes`."""
     count = len(variables)
     if count <= whole_limit(source):
-        return WholeLevel(source, variables, groups, Work())
+        return WholeLevel(Block(source, count), variables, groups, Work())
+    block = Block(source, min(count, max(whole_limit(source), *block_sizes(source))))
     items = min(cache_bytes // source.dtype.itemsize, 3 * count * whole_strips(count) // 2)
     while True:
         try:
@@ -262,4 +265,4 @@ def top_level(
         except MemoryError:  # cache_size is a ceiling, and may exceed what the machine will promise
             items //= 4
         else:
-            return CachedLevel(source, variables, groups, Work(), memory, threads)
+            return CachedLevel(block, variables, groups, Work(), memory, threads)

@@ -23,6 +23,11 @@ class Survey(NamedTuple):
     support: int
 
 
+def are_free(variables: np.ndarray) -> np.ndarray:
+    """Mark the variables that lie between their bounds."""
+    return (variables["lower"] < variables["coef"]) & (variables["coef"] < variables["upper"])
+
+
 @inline
 def _drop_residue(variables: np.ndarray, group: int) -> bool:
     """Put a group's only free variable on its bound, if only the sum's rounding keeps it off.

@@ -29,9 +29,9 @@ def levels(monkeypatch):
     """Records the kind, size and precision of every level that is made."""
     made, original = [], level.Level.__init__
 
-    def record(self, source, variables, *rest):
-        made.append((type(self).__name__, len(variables), source.dtype))
-        original(self, source, variables, *rest)
+    def record(self, block, variables, *rest):
+        made.append((type(self).__name__, len(variables), block.source.dtype))
+        original(self, block, variables, *rest)
 
     monkeypatch.setattr(level.Level, "__init__", record)
     return made
@@ -105,9 +105,9 @@ def test_neither_threads_nor_the_cache_change_a_bit(features, layout, classes):
 def test_the_caches_of_all_threads_share_cache_size(monkeypatch):
     sizes, original = [], level.CachedLevel.__init__
 
-    def record(self, source, variables, groups, work, memory, threads):
+    def record(self, block, variables, groups, work, memory, threads):
         sizes.append(memory.nbytes)
-        original(self, source, variables, groups, work, memory, threads)
+        original(self, block, variables, groups, work, memory, threads)
 
     monkeypatch.setattr(level.CachedLevel, "__init__", record)
     SVC(cache_size=4, n_jobs=2).fit(*blobs(8000, k=4))
