@@ -37,8 +37,8 @@ def block_sizes(source: Source) -> tuple[int, int]:
     Large blocks need fewer rounds, until their tile outgrows the CPU's last cache. Where rows are
     costly, a block's own tile is the waste, so blocks start small.
     """
-    largest = 3 * _tile_side(source) // 4
-    return largest if source.serves_single_rows else 192, largest
+    side = _tile_side(source)
+    return (side, side) if source.serves_single_rows else (192, 3 * side // 4)
 
 
 @jit

@@ -257,7 +257,7 @@ def top_level(
     count = len(variables)
     if count <= whole_limit(source):
         return WholeLevel(Block(source, count), variables, groups, Work())
-    block = Block(source, min(count, max(whole_limit(source), *block_sizes(source))))
+    block = Block(source, min(count, max(block_sizes(source))))
     items = min(cache_bytes // source.dtype.itemsize, 3 * count * whole_strips(count) // 2)
     while True:
         try:
