@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, registry, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 VECTOR_BYTES = 64
@@ -262,6 +262,33 @@ def load_like(typing: Any, array: Any, index: Any, like: Any) -> Any:
 def load_two(typing: Any, array: Any, index: Any) -> Any:
     """As `load`, twice as wide, so that a long chain of operations keeps the CPU busy."""
     return _load(Vector(array.dtype, 2 * _vector_for(array).count), array, index)
+
+
+@intrinsic
+def zeros_abreast(typing: Any, array: Any) -> Any:
+    """Zeros of which four fill eight registers: enough sums in flight to keep the CPU busy.
+
+    That takes two vectors side by side with AVX-512, where a vector is one register, else one.
+    """
+    *_, features = registry.cpu_target.target_context.codegen().magic_tuple()
+    vector = Vector(array.dtype, _vector_for(array).count * (2 if "+avx512f" in features else 1))
+    return vector(array), lambda context, *_: context.get_value_type(vector)(None)
+
+
+@intrinsic
+def load_abreast(typing: Any, array: Any, index: Any, apart: Any, like: Any) -> Any:
+    """Fill a value of `zeros_abreast`'s type with vectors that start `apart` items apart."""
+    signature, load_one = _load(_vector_for(array), array, types.int64)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        first = load_one(context, builder, signature, values[:2])
+        if like == signature.return_type:
+            return first
+        second = load_one(context, builder, signature, (values[0], builder.add(*values[1:3])))
+        both = ir.VectorType(_INT32, like.count)([*range(like.count)])
+        return builder.shuffle_vector(first, second, both)
+
+    return like(array, types.int64, types.int64, like), generate
 
 
 @intrinsic

@@ -14,10 +14,12 @@ from fastsvm._compile.simd import (
     item,
     lanes,
     load,
+    load_abreast,
     load_like,
     maximum,
     splat,
     store,
+    zeros_abreast,
 )
 from fastsvm._gram.layout import DOT, SQUARED_BY_NORMS, SQUARED_DISTANCE, note_columns, whole_strips
 
@@ -51,10 +53,10 @@ def _accumulate(measure: int, total: Any, x: float, z: Any) -> Any:
 def _four_queries(
     measure: int, values: np.ndarray, rows: Any, panels: np.ndarray, panel: int, width: int
 ) -> Any:
-    """Measure four rows against one panel, which is thus loaded once for all of them."""
-    a = b = c = d = splat(panels, 0.0)
+    """Measure four rows against the panels abreast, which are thus loaded once for all four."""
+    a = b = c = d = zeros_abreast(panels)
     for k in range(width):
-        z = load(panels, panel + k * lanes(panels))
+        z = load_abreast(panels, panel + k * lanes(panels), width * lanes(panels), a)
         a = _accumulate(measure, a, item(values, rows[0] + k), z)
         b = _accumulate(measure, b, item(values, rows[1] + k), z)
         c = _accumulate(measure, c, item(values, rows[2] + k), z)
@@ -90,7 +92,7 @@ def store_four(out: np.ndarray, row: int, column: int, down: int, along: int, su
 @inline
 def _to_distance(dot: Any, packing: Any, column: int, queries: Any, row: int) -> Any:
     """|x - z|^2 = |x|^2 + |z|^2 - 2 x.z, which rounding must not make negative."""
-    both = load(packing.norms, (0, column)) + item(queries.norms, (0, row))
+    both = load_like(packing.norms, (0, column), dot) + item(queries.norms, (0, row))
     return maximum(fma(dot, -2.0, both), 0.0)
 
 
@@ -110,7 +112,7 @@ def measure_dense(
     panels, values, width, step = packing.panels, queries.values, queries.width, lanes(out)
     summed = DOT if measure == SQUARED_BY_NORMS else measure
     in_fours = len(ids) & ~3
-    for c in range(start, stop, step):
+    for c in range(start, stop, lanes(zeros_abreast(out))):
         for q in range(0, in_fours, 4):
             i, j, k, m = item(ids, q), item(ids, q + 1), item(ids, q + 2), item(ids, q + 3)
             rows = i * width, j * width, k * width, m * width
