@@ -235,7 +235,7 @@ def _is_better_sparse(X: Matrix) -> bool:
     with np.errstate(over="ignore", invalid="ignore"):
         norms = _squares(first) + _squares(second)
         cancels = _squares(first - second) < 8 * CANCELLATION * norms
-    return np.count_nonzero(cancels) <= len(first) // 16
+    return int(np.count_nonzero(cancels)) <= len(first) // 16
 
 
 def bind_in_float32(formula: Formula, X: Matrix) -> Source:

@@ -8,7 +8,7 @@ from fastsvm import kernels as K
 from fastsvm._data.checks import check_matrix
 from fastsvm._gram import layout
 from fastsvm._gram.interface import FLOAT32, FLOAT64
-from fastsvm._gram.source import SparseSource, StoredCopy, bind
+from fastsvm._gram.source import DenseSource, SparseSource, StoredCopy, bind
 from fastsvm._gram.whole import whole_gram
 from tests.reference import dense, plain_kernel
 
@@ -78,6 +78,29 @@ def test_a_reordered_stored_copy_names_the_same_repeats():
     source, ids = bind(K.RBF(0.2)._formula(), X, FLOAT64), np.random.RandomState(1).permutation(60)
     stored = StoredCopy(source, ids, whole_gram(source, ids, 1))
     np.testing.assert_array_equal(stored.representatives, np.arange(60) % 20)
+
+
+def mostly_zeros(rows=1100, features=60, share=0.1):
+    random = np.random.RandomState(0)
+    return random.randn(rows, features) * (random.rand(rows, features) < share)
+
+
+@pytest.mark.parametrize(
+    ("X", "kind"),
+    [
+        (mostly_zeros(), SparseSource),
+        (mostly_zeros(share=0.4), DenseSource),
+        (mostly_zeros(rows=500), DenseSource),
+        (mostly_zeros(rows=3400, features=20), DenseSource),
+        (mostly_zeros() + 1000 * (np.arange(60) == 0), DenseSource),
+    ],
+    ids=["mostly zeros", "too full", "small", "narrow", "far from the origin"],
+)
+@every_precision
+def test_an_array_is_computed_as_sparse_only_where_that_pays(X, kind, dtype):
+    source = bind(KERNELS["rbf"]._formula(), X, dtype)
+    assert type(source) is kind
+    assert_close(whole_gram(source, np.arange(100), 1), expected("rbf", X[:100], X[:100]), dtype)
 
 
 def test_sparse_width_costs_no_memory():
