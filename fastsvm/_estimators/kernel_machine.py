@@ -18,6 +18,7 @@ from fastsvm._data.targets import check_weights
 from fastsvm._errors import ConvergenceWarning, warn
 from fastsvm._estimators.advice import shortfall
 from fastsvm._estimators.base import Estimator, FitStats
+from fastsvm._estimators.rules import is_precomputed
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm._model.request import Data, Request, Trained
 from fastsvm._model.streaming import Finish
@@ -132,7 +133,7 @@ class KernelMachine(Estimator):
         return plan._replace(hashes=data_hashes(X, plan.data.y, plan.request.weights))
 
     def _require_square_if_precomputed(self, shape: tuple[int, ...]) -> None:
-        if isinstance(self.kernel, str) and self.kernel == "precomputed" and shape[0] != shape[1]:
+        if is_precomputed(self.kernel) and shape[0] != shape[1]:
             raise ValueError(f"Precomputed matrix must be a square matrix, not of shape {shape}.")
 
     def _with_targets(self, plan: Plan, y: Any) -> Plan:
@@ -149,7 +150,7 @@ class KernelMachine(Estimator):
     def _resolve_kernel(self, X: Any) -> Any:
         if isinstance(self.kernel, kernels.Kernel):
             return clone(self.kernel)
-        if callable(self.kernel) or self.kernel == "precomputed":
+        if callable(self.kernel) or is_precomputed(self.kernel):
             return self.kernel
         kind, names = NAMED_KERNELS[self.kernel]
         return kind(*(self._resolve_gamma(X) if n == "gamma" else getattr(self, n) for n in names))

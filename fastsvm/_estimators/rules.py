@@ -49,6 +49,11 @@ RULES: dict[str, Rule] = {
 }
 
 
+def is_precomputed(kernel: Any) -> bool:
+    """Whether `kernel`, which may not have been checked yet, says that X is a Gram matrix."""
+    return isinstance(kernel, str) and kernel == "precomputed"
+
+
 def random_source(random_state: Any) -> np.random.RandomState:
     """Resolve `random_state`; None draws on NumPy's global generator, as in scikit-learn."""
     if isinstance(random_state, np.random.RandomState):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, TypeVar
 
+from fastsvm._estimators.rules import is_precomputed
 from fastsvm._parameters import Parameterised
 
 Self = TypeVar("Self", bound="SklearnGlue")
@@ -30,8 +31,7 @@ class SklearnGlue(Parameterised):
     def __sklearn_tags__(self) -> Any:
         from sklearn import utils
 
-        kind, kernel = self._estimator_type, getattr(self, "kernel", None)
-        pairwise = isinstance(kernel, str) and kernel == "precomputed"
+        kind, pairwise = self._estimator_type, is_precomputed(getattr(self, "kernel", None))
         return utils.Tags(
             estimator_type=kind,
             target_tags=utils.TargetTags(required=kind != "outlier_detector"),

@@ -12,6 +12,7 @@ from fastsvm._data.targets import check_labels, check_vector, check_weights
 from fastsvm._errors import NotFittedError, compatible
 from fastsvm._estimators.base import available_if
 from fastsvm._estimators.kernel_machine import KernelMachine
+from fastsvm._estimators.rules import is_precomputed
 from fastsvm._parameters import BOOLEAN, Parameterised, clone
 from fastsvm._search import tasks
 from fastsvm._search.folds import make_splits
@@ -136,8 +137,9 @@ class GridSearch(Parameterised):
         splits = make_splits(self.cv, X, y, groups, codes)
         # A user's scorer, or a subclass's `predict`, must be given the real rows.
         is_own = scorer in OWN_SCORERS and type(estimator).__module__ == "fastsvm"
-        is_precomputed = isinstance(estimator.kernel, str) and estimator.kernel == "precomputed"
-        X_frame = X if hasattr(X, "iloc") and not (is_own or is_precomputed) else None
+        X_frame = (
+            X if hasattr(X, "iloc") and not (is_own or is_precomputed(estimator.kernel)) else None
+        )
         y_frame = given_y if hasattr(given_y, "iloc") and scorer not in OWN_SCORERS else None
         return Study(rows.run(0, count), y, weights, splits, scorer, is_own, (X_frame, y_frame))
 

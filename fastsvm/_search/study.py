@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsvm._data.matrix import as_dense
+from fastsvm._estimators.rules import is_precomputed
 from fastsvm._search.folds import Split
 
 
@@ -27,7 +28,7 @@ class Study(NamedTuple):
 
     def features(self, rows: np.ndarray, split: int, kernel: Any) -> Any:
         """Return some rows of X; a precomputed kernel keeps the split's training columns."""
-        if isinstance(kernel, str) and kernel == "precomputed":
+        if is_precomputed(kernel):
             return as_dense(self.X[rows]).take(self.splits[split][0], axis=1)
         return self.X[rows]
 
