@@ -9,9 +9,9 @@ import numpy as np
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import item, store
 from fastsvm._gram.layout import Evaluator, fill, pack, whole_strips
-from fastsvm._solver.selection import SHRUNK_GAP_SHARE
+from fastsvm._solver.selection import SHRUNK_GAP_SHARE, violates
 from fastsvm._solver.smo import Search, Tile, has_room, optimise, plain_iterations, settle
-from fastsvm._solver.state import continue_from, make_feasible, survey
+from fastsvm._solver.state import continue_from, fit_to_source, make_feasible, survey
 
 #: What is asked of a job, which owns the variables from `start` to `stop`, as in `Problem`.
 _ORDERS = [(name, "i8") for name in ("start", "stop", "back", "groups", "budget", "by_margin")]
@@ -61,17 +61,6 @@ def _load(evaluator: Evaluator, tile: Tile, variables: np.ndarray, loaded: int, 
 
 
 @inline
-def _make_start(job: Any, variables: np.ndarray, space: Workspace) -> None:
-    for k in range(len(variables)):
-        v = variables[k]
-        v.size = item(space.sizes, v.row)
-        if space.tile.rows.itemsize == 8:  # see `Problem`
-            v.gradient, v.settled = v.target, 0.0
-    for group in range(job.groups):
-        make_feasible(variables, group, job.sum_1 if group else job.sum_0)
-
-
-@inline
 def _take_stock(job: Any, variables: np.ndarray, space: Workspace) -> int:
     """Record where the job stands, and list the places of the variables that shrinking keeps."""
     job.objective = job.gap = job.mass = 0.0
@@ -83,11 +72,9 @@ def _take_stock(job: Any, variables: np.ndarray, space: Workspace) -> int:
         job.objective, job.free = job.objective + state.objective, job.free + state.free
         job.level_0, job.level_1 = job.level_0 if group else state.level, state.level
         for k in range(len(variables) if len(space.shrunk) else 0):
-            v = variables[k]
+            rises, falls = violates(variables[k], group, state.lowest, state.highest)
             store(space.places, kept, k)
-            rises = (v.coef < v.upper) & (v.gradient >= state.lowest)
-            falls = (v.coef > v.lower) & (v.gradient <= state.highest)
-            kept += (v.group == group) & (rises | falls)
+            kept += rises | falls
     if job.by_margin:
         job.unit = (job.level_1 - job.level_0) / 2
     return kept
@@ -133,7 +120,9 @@ def run_jobs(space: Workspace, jobs: np.ndarray, all_variables: np.ndarray, aim:
             continue_from(variables, all_variables[jobs[k - job.back].start :], job.scale)
         rows_before = _load(space.evaluator, tile, variables, count, space.is_eager)
         count = len(variables)
-        _make_start(job, variables, space)
+        fit_to_source(variables, space.sizes, tile.rows.itemsize)
+        for group in range(job.groups):
+            make_feasible(variables, group, job.sum_1 if group else job.sum_0)
         for rounds in range(_ROUNDS + 1):
             settle(space.evaluator, tile, variables, space.products)
             kept = _take_stock(job, variables, space)

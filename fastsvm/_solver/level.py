@@ -152,7 +152,6 @@ class CachedLevel(Level):
         self._products = aligned_empty(whole_strips(count), np.float64)
         self._products[:], self._changes = 0, np.zeros(count)
         self._size, self._largest_size = block_sizes(source)
-
         self._young, self._busy = self._ids[:0], False
         self._reuses_rows = source.cost > _COPY_FROM_COST
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,15 +21,13 @@ VARIABLE = np.dtype(
     + [(name, "f8") for name in ("target", "lower", "upper", "coef", "settled", "gradient", "size")]
 )
 
-_BYTES = np.dtype((np.void, VARIABLE.itemsize))
-
 #: The recomputed gap may exceed `tol` by this factor.
 PROMISE = 1.1
 
 
-def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
-    """Concatenate variables; NumPy does that far faster as bytes than as records."""
-    return np.concatenate([part.view(_BYTES) for part in parts]).view(VARIABLE)
+def joined(parts: Iterable[Any]) -> np.ndarray:
+    """Concatenate contiguous variables, which is far faster as bytes than as records."""
+    return np.frombuffer(bytearray().join(parts), VARIABLE)
 
 
 class Problem(NamedTuple):

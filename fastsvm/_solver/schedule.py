@@ -62,6 +62,30 @@ def _plan_tasks(source: Source, series: Sequence[Series], limit: int) -> list[li
     return [*tasks, batch] if batch else tasks
 
 
+class _Solvers:
+    """Solves a task's problems: small ones in scratch that each thread keeps, large ones alone."""
+
+    def __init__(
+        self, source: Source, small: Sequence[Series], settings: Settings, monitor: Monitor
+    ) -> None:
+        self._source, self._terms = source, (settings, monitor)
+        self._capacity = max((s.variables for s in small), default=0)
+        self._entries = max((s.index_entries for s in small), default=0)
+        self._by_thread: dict[int, BatchSolver] = {}
+
+    def solve_small(self, problems: Sequence[Problem]) -> list[Solution]:
+        thread, room = threading.get_ident(), (self._capacity, self._entries)
+        if thread not in self._by_thread:
+            self._by_thread[thread] = BatchSolver(self._source, *room, *self._terms)
+        return self._by_thread[thread].solve(problems)
+
+    def solve_large(self, problems: Sequence[Problem]) -> list[Solution]:
+        solver, solutions = Solver(self._source, *self._terms), list[Solution]()
+        for problem in problems:
+            solutions.append(solver.solve_after(problem, solutions))
+        return solutions
+
+
 def solve_all(
     source: Source,
     series: Sequence[Series],
@@ -82,25 +106,12 @@ def solve_all(
     workers = min(settings.threads, len(tasks)) if by_task else 1
     if workers > 1:
         settings = settings._replace(threads=1, cache_bytes=settings.cache_bytes // workers)
-    room = (
-        max((s.variables for s in small), default=0),
-        max((s.index_entries for s in small), default=0),
-    )
-    by_thread: dict[int, BatchSolver] = {}
+    solvers = _Solvers(source, small, settings, monitor)
     monitor.expect(sum(s.length for s in series))
 
     def run(task: list[int]) -> None:
-        solutions: list[Solution]
-        problems = [problem for k in task for problem in build(k)]
-        if series[task[0]].variables > limit:
-            solver, solutions = Solver(source, settings, monitor), []
-            for problem in problems:
-                solutions.append(solver.solve_after(problem, solutions))
-        else:
-            thread = threading.get_ident()
-            if thread not in by_thread:
-                by_thread[thread] = BatchSolver(source, *room, settings, monitor)
-            solutions = by_thread[thread].solve(problems)
+        solve = solvers.solve_large if series[task[0]].variables > limit else solvers.solve_small
+        solutions = solve([problem for k in task for problem in build(k)])
         monitor.finish(len(solutions))
         monitor.report(solutions[-1].gap, settings.tol)
         first = 0

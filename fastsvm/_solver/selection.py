@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from fastsvm._compile.jit import jit
+from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import store
 from fastsvm._solver.state import Survey
 
 #: Shrunk variables are looked at again when the gap has fallen this far.
 SHRUNK_GAP_SHARE = 0.02
+
+
+@inline
+def violates(v: Any, group: int, lowest: float, highest: float) -> tuple[bool, bool]:
+    """Whether v is in `group` and may rise from above `lowest`, or fall from below `highest`."""
+    rises = (v.group == group) & (v.coef < v.upper) & (v.gradient >= lowest)
+    return rises, (v.group == group) & (v.coef > v.lower) & (v.gradient <= highest)
 
 
 @jit
@@ -23,17 +31,17 @@ def _list_violators(
     places: np.ndarray,
     excess: np.ndarray,
 ) -> tuple[int, int]:
-    """List in row 0 those that may rise from above `lowest`, and in row 1 the mirror image."""
+    """List and count a group's violators: in row 0 those that rise, in row 1 those that fall."""
     rising = falling = 0
     for k in range(len(variables)):
         v = variables[k]
+        rises, falls = violates(v, group, lowest, highest)
         # Every variable is written, but only a violator is kept: this avoids erratic branches.
         store(places, (0, rising), k)
         store(excess, (0, rising), v.gradient - lowest)
-        rising += (v.group == group) & (v.coef < v.upper) & (v.gradient >= lowest)
         store(places, (1, falling), k)
         store(excess, (1, falling), highest - v.gradient)
-        falling += (v.group == group) & (v.coef > v.lower) & (v.gradient <= highest)
+        rising, falling = rising + rises, falling + falls
     return rising, falling
 
 

@@ -14,9 +14,9 @@ from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.precision import DRIFT, FLOAT32_AIM, recheck
 from fastsvm._solver.problem import PROMISE, Outcome, Problem, Settings, Solution, Work
 from fastsvm._solver.selection import SHRUNK_GAP_SHARE, Violators
-from fastsvm._solver.state import continue_from, make_feasible
+from fastsvm._solver.state import continue_from, fit_to_source, make_feasible
 from fastsvm._solver.stepper import Stepper
-from fastsvm._solver.watchdog import Watchdog, margin_verdict
+from fastsvm._solver.watchdog import Watchdog
 
 _SHRUNK_ROUNDS = 60  # after which shrunk variables are looked at again, whatever the gap
 _LARGE = 8192
@@ -96,9 +96,7 @@ class Solver:
 
     def _adopt(self, variables: np.ndarray, groups: int) -> Level:
         """Put the variables in the top level, which is kept if they have the same rows."""
-        variables["size"] = self._source.sizes.take(variables["row"])
-        if self._source.dtype != FLOAT32:
-            variables["gradient"], variables["settled"] = variables["target"], 0
+        fit_to_source(variables, self._source.sizes, self._source.dtype.itemsize)
         self._peak_doubt = 0.0
         if self._top is not None and np.array_equal(self._top.variables["row"], variables["row"]):
             self._top.variables = variables
@@ -151,7 +149,7 @@ class Solver:
             if (outcome := self._reason_to_stop()) is not None:
                 return outcome
             margin = self._unit_now(level)
-            if not self._unit and (outcome := margin_verdict(level, margin, self._sums[0])):
+            if not self._unit and (outcome := watchdog.margin_verdict(margin, self._sums[0])):
                 return outcome
             if watchdog.has_stalled():
                 return Outcome.STALLED

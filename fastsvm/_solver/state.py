@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._compile.jit import inline, shared
+from fastsvm._compile.simd import item
 
 _SUM_ROUNDING = 1e-14  # of the magnitudes summed
 
@@ -105,6 +106,16 @@ def continue_from(variables: np.ndarray, earlier: np.ndarray, scale: float) -> N
         v, old = variables[k], earlier[k]
         v.coef, v.settled = scale * old.coef, scale * old.settled
         v.gradient = v.target - scale * (old.target - old.gradient)
+
+
+@shared
+def fit_to_source(variables: np.ndarray, sizes: np.ndarray, itemsize: int) -> None:
+    """Note each row's size. With float64 rows, start the gradients afresh (see `Problem`)."""
+    for k in range(len(variables)):
+        v = variables[k]
+        v.size = item(sizes, v.row)
+        if itemsize == 8:
+            v.gradient, v.settled = v.target, 0.0
 
 
 @shared

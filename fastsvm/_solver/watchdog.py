@@ -27,6 +27,7 @@ class Watchdog:
     def __init__(self, level: Level, stepper: Stepper) -> None:
         self._level, self._stepper = level, stepper
         self._gap, self._objective, self._idle = math.inf, -math.inf, 0
+        self._last_gap = math.inf
 
     def has_stalled(self) -> bool:
         """Look at the level once more."""
@@ -45,16 +46,18 @@ class Watchdog:
         # one is given up while its objective rises.
         return self._idle > 50 or (self._stepper.is_spent and _reach(level) >= _HUGE_REACH)
 
+    def margin_verdict(self, margin: float, half_total: float) -> Outcome | None:
+        """Say why to give up on a nu-SVC whose margin vanishes, or None.
 
-def margin_verdict(level: Level, margin: float, half_total: float) -> Outcome | None:
-    """Say why to give up on a nu-SVC whose margin vanishes, or None.
-
-    The mean of y f is |w|^2 / sum(|b|). It may be lost in the rows' rounding. Or much work may
-    have shown only that it is tiny, with so many variables free that pivots would take minutes.
-    """
-    mean_value = abs(level.objective) / half_total
-    if mean_value <= (10 if level.source.dtype == FLOAT32 else 0.1) * level.doubt:
-        return Outcome.ROUNDING
-    has_toiled = level.work.iterations >= 20_000 + 10 * len(level.variables)
-    is_elusive = has_toiled and level.gap > margin and level.free >= _MANY_FREE
-    return Outcome.STALLED if is_elusive and mean_value < _TINY_MARGIN * _reach(level) else None
+        The mean of y f is |w|^2 / sum(|b|). It may be lost in the rows' rounding. Or much work may
+        have shown only that it is tiny, with so many variables free that pivots would take minutes.
+        """
+        level, in_float32 = self._level, self._level.source.dtype == FLOAT32
+        mean_value = abs(level.objective) / half_total
+        # A square is lost long before w itself, which is worth shrinking while that comes easily.
+        is_plunging, self._last_gap = level.gap < self._last_gap / 10, level.gap
+        if mean_value <= (10 if in_float32 else 0.1) * level.doubt:
+            return None if is_plunging and not in_float32 else Outcome.ROUNDING
+        has_toiled = level.work.iterations >= 20_000 + 10 * len(level.variables)
+        is_elusive = has_toiled and level.gap > margin and level.free >= _MANY_FREE
+        return Outcome.STALLED if is_elusive and mean_value < _TINY_MARGIN * _reach(level) else None

@@ -187,7 +187,7 @@ def test_an_infeasible_nu_names_the_class_and_the_limit():
 
 
 @every_layout
-@pytest.mark.parametrize("rows", [40, 3000])
+@pytest.mark.parametrize("rows", [40, 2600, 3000, 5000, 9000])
 def test_a_vanishing_margin_is_not_amplified(layout, rows):
     X, y = blobs(rows, sep=0.3)
     with pytest.warns(ConvergenceWarning, match="margin vanishes at nu=0.1"):
