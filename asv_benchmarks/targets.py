@@ -23,6 +23,7 @@ from benchmarks.timing import best_time
 from sklearn import datasets, svm
 
 import fastsvm
+from fastsvm._compile.threads import run_tasks
 
 FASHION = "/usr/share/datasets/fashion-mnist/train-{}-ubyte.gz"
 
@@ -61,20 +62,29 @@ def rates():
         print(f"{precision} rows of 784 features: {ours:.0f} GFLOP/s a core, BLAS {blas:.0f}")
 
 
+def _rows_on(threads):
+    """Return an action that shares two lots of kernel rows, which need nothing of each other."""
+    lots = hot_loops.QuickKernelRows(), hot_loops.QuickKernelRows()
+    for lot in lots:
+        lot.setup("784", "float32")
+    return lambda: run_tasks(lambda lot: [lot.time_batch() for _ in range(100)], lots, threads)
+
+
 def threads_and_shrinking():
+    """The ceiling is what the machine gives work with no serial part, in the same rounds."""
+    yardsticks = [_rows_on(threads) for threads in (2, 1)]
     for name in workloads.real_names(workloads.data_folder()):
         X, y, *_ = workloads.load(name)
         models = [
             workloads.build(name, fastsvm, **change)
             for change in ({}, {"n_jobs": 1}, {"shrinking": False})
         ]
-        rounds = [
-            [best_time(lambda m=m, data=(X, y): m.fit(*data), 0.1)[0] for m in models]
-            for _ in range(5)
-        ]
-        usual, alone, unshrunk = np.min(rounds, axis=0)
+        actions = [partial(model.fit, X, y) for model in models] + yardsticks
+        rounds = [[best_time(action, 0.05)[0] for action in actions] for _ in range(15)]
+        usual, alone, unshrunk, rows_shared, rows_alone = np.min(rounds, axis=0)
         print(
-            f"{name}: threads gain {alone / usual:.2f}x, shrinking {unshrunk / usual:.2f}x",
+            f"{name}: threads gain {alone / usual:.2f}x (ceiling {rows_alone / rows_shared:.2f}x),",
+            f"shrinking {unshrunk / usual:.2f}x",
             flush=True,
         )
 
