@@ -19,6 +19,7 @@ from fastsvm._data.targets import check_labels, check_targets, check_weights
 from fastsvm._estimators.kernel_machine import KernelMachine, data_hashes
 from fastsvm._gram.formula import is_surely_definite
 from fastsvm._gram.python_kernel import as_argument
+from fastsvm._model.kernel_kinds import is_precomputed
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm._model.pairs import class_pairs
 from fastsvm._roles import ROLES, role_numbers
@@ -110,7 +111,7 @@ def _why_indefinite(model: KernelModel, X: Any, part: _Part, squared_norm: float
     if isinstance(model.kernel, kernels.Kernel) and is_surely_definite(model.kernel._formula()):
         return None
     sample = part.rows[np.argsort(part.coef == 0, kind="stable")[:_DEFINITENESS_ROWS]]
-    if isinstance(model.kernel, str):
+    if is_precomputed(model.kernel):
         gram = as_dense(X[sample])[:, sample] if isinstance(X, Csr) else X[np.ix_(sample, sample)]
     else:
         rows = X[sample] if isinstance(model.kernel, kernels.Kernel) else as_argument(X[sample])

@@ -69,6 +69,11 @@ class Parameterised:
     def set_params(self: Self, **parameters: Any) -> Self:
         """Set parameters, including nested ones such as ``kernel__gamma``.
 
+        Parameters
+        ----------
+        **parameters
+            The new values, by name.
+
         Returns
         -------
         self

@@ -11,6 +11,7 @@ from fastsvm._data.matrix import as_dense
 from fastsvm._data.targets import check_targets, check_vector
 from fastsvm._errors import NotFittedError, compatible
 from fastsvm._heat_map import axes_or_new, draw_heat_map
+from fastsvm._model.kernel_kinds import is_precomputed
 from fastsvm._model.pairs import class_pairs, winners
 from fastsvm._roles import ROLES, role_numbers
 
@@ -134,7 +135,7 @@ def boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
         )
     kind, points = model._estimator_type, check_matrix(X)
     width = 1 if kind == "regressor" else 2
-    if isinstance(model._fitted_model().kernel, str):
+    if is_precomputed(model._fitted_model().kernel):
         raise ValueError("A precomputed kernel cannot be evaluated between the points.")
     if not points.shape[1] == model.n_features_in_ == width:
         raise ValueError(

@@ -84,6 +84,15 @@ class _Scoreboard:
             print(*(f"{name}={value}" for name, value in given.items()), file=out, flush=True)
 
 
+def _prepare_for_results(path: str, keep: bool) -> None:
+    """Empty the file, or else end its last line."""
+    if not os.path.isfile(path) or path.startswith(("/dev/std", "/dev/fd/")):
+        return
+    with open(path, "r+b" if keep else "w+b") as file:
+        if file.read()[-1:] not in (b"", b"\n"):
+            file.write(b"\n")
+
+
 def _draw(path: str, rates: dict[Point, float]) -> None:
     axes = {name: [p[k] for p in rates] for k, name in enumerate(("log2(C)", "log2(gamma)"))}
     searched = {name: values for name, values in axes.items() if values[0] is not None}
@@ -109,9 +118,13 @@ def run(arguments: list[str]) -> None:
             board.record(point, rate, "resumed", None)
     points = [point for point in points if point not in board.rates]
     out_path = os.devnull if flags["-out"] == "null" else flags["-out"] or usual
-    with open(out_path, "a" if resume else "w") as out:
+    # Earlier results stay until there is a new one.
+    with open(out_path, "a") as out:
+        earlier = len(board.rates)
 
         def report(k: int, predicted: np.ndarray) -> None:
+            if len(board.rates) == earlier:
+                _prepare_for_results(out_path, bool(resume))
             rate = float(f"{100 * np.mean(predicted == problem.y):g}")
             board.record(points[k], rate, "local", out)
 

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from fastsvm._cli.flags import Flag, parse, switch, up_to
-from fastsvm._cli.train import LAPLACE
-from fastsvm._cli.validation import regression_figures
+from fastsvm._cli.validation import LAPLACE, regression_figures
 from fastsvm._data.checks import Rows
 from fastsvm._data.matrix import Csr
 from fastsvm._files.conversion import to_libsvm
 from fastsvm._files.data import read_data
-from fastsvm._files.libsvm import DENSITY_MARKS, LibsvmModel
+from fastsvm._files.libsvm import DENSITY_MARKS, REGRESSORS, LibsvmModel
 from fastsvm._files.models import read_model
 from fastsvm._files.streams import writing
 from fastsvm._model.pairs import winners
@@ -68,7 +67,7 @@ def _lines(stored: LibsvmModel, predicted: np.ndarray, chances: np.ndarray | Non
 
 
 def _results(stored: LibsvmModel, predicted: np.ndarray, y: np.ndarray) -> str:
-    if "svr" in stored.svm_type:
+    if stored.svm_type in REGRESSORS:
         error, correlation = regression_figures(predicted, y)
         return (
             f"Mean squared error = {error:g} (regression)\n"
@@ -82,13 +81,14 @@ def run(arguments: list[str]) -> None:
     """Write the predictions, and print how good they are."""
     flags, (test_path, model_path, output_path) = parse(arguments, _USAGE, _FLAGS, (3, 3))
     stored, messages = read_model(model_path), []
-    stored = stored if isinstance(stored, LibsvmModel) else to_libsvm(stored)
+    if not isinstance(stored, LibsvmModel):
+        stored = to_libsvm(stored, "To predict with this model, use fastsvm.load in Python.")
     has_probability = stored.model.sigmoids is not None or len(stored.spread) > 0
     if flags["-b"] and not has_probability:
         raise ValueError("Model does not support probability estimates. Train it with -b 1.")
     if has_probability and not flags["-b"]:
         messages.append("Model supports probability estimates, but disabled in prediction.")
-    if flags["-b"] and "svr" in stored.svm_type:
+    if flags["-b"] and stored.svm_type in REGRESSORS:
         messages.append(f"{LAPLACE}{stored.spread[0]:g}")
     X, y, _ = read_data(test_path)
     predicted, chances = _predict(stored, X.with_width(max(X.shape[1], 1)), flags["-b"])

@@ -10,11 +10,11 @@ import numpy as np
 from fastsvm._cli.flags import Flag, UsageError, number, switch, up_to
 from fastsvm._data.matrix import Csr, Matrix
 from fastsvm._errors import warn
+from fastsvm._estimators.classifiers import require_feasible_nu
 from fastsvm._files.conversion import ESTIMATORS
 from fastsvm._files.data import read_data
-from fastsvm._files.libsvm import SVM_TYPES
+from fastsvm._files.libsvm import CLASSIFIERS, KERNEL_NAMES, SVM_TYPES
 
-_KERNELS = "linear", "poly", "rbf", "sigmoid", "precomputed"
 _FLAG_OF = {"degree": "-d", "gamma": "-g", "coef0": "-r", "C": "-c", "nu": "-n", "epsilon": "-p"}
 _FLAG_OF |= {"cache_size": "-m", "tol": "-e"}
 TRAINING_FLAGS = {
@@ -83,6 +83,9 @@ def _stored_gram(X: Csr, blame: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _class_weight(weights: dict[int, float], labels: np.ndarray) -> dict[int, float]:
+    for label, weight in weights.items():
+        if not 0 <= weight < np.inf:
+            raise UsageError(f"-w{label} must be a finite weight from 0 up, not {weight:g}.")
     for label in set(weights) - set(labels.tolist()):
         warn(f"class label {label} specified in weight is not found")
     return {code: weights.get(label, 1.0) for code, label in enumerate(labels.tolist())}
@@ -91,7 +94,7 @@ def _class_weight(weights: dict[int, float], labels: np.ndarray) -> dict[int, fl
 def _estimator(flags: dict[str, Any], svm_type: str) -> Any:
     estimator = ESTIMATORS[svm_type]()
     parameters = {name: flags[flag] for name, flag in _FLAG_OF.items()}
-    parameters |= {"kernel": _KERNELS[flags["-t"]], "shrinking": bool(flags["-h"])}
+    parameters |= {"kernel": KERNEL_NAMES[flags["-t"]], "shrinking": bool(flags["-h"])}
     parameters |= {"probability": bool(flags["-b"]), "random_state": 0}
     parameters["verbose"] = sys.stderr.isatty() and not flags["-q"]
     estimator.set_params(**{k: v for k, v in parameters.items() if k in vars(estimator)})
@@ -108,8 +111,10 @@ def load_problem(flags: dict[str, Any], path: str) -> Problem:
     X, y, blame = read_labelled(path)
     estimator.gamma = estimator.gamma or 1 / (X.shape[1] - 1)
     labels = np.empty(0, np.int64)
-    if svm_type in SVM_TYPES[:2]:
+    if svm_type in CLASSIFIERS:
         labels, y = _number_classes(y, blame)
+    if svm_type == "nu_svc":  # the estimator knows the labels only by their numbers
+        require_feasible_nu(estimator.nu, np.bincount(y), labels)
     if flags["-wi"] and svm_type == "c_svc":
         estimator.class_weight = _class_weight(flags["-wi"], labels)
     elif flags["-wi"]:

@@ -86,7 +86,8 @@ def _read_ranges(path: str) -> tuple[Scaling, Scaling | None]:
         return numbers
 
     y = None
-    if lines[0][1] == ["y"] and lines.pop(0):
+    if lines[0][1] == ["y"]:
+        del lines[0]
         (lower, upper), (least, greatest) = take(2, "two limits"), take(2, "the labels' range")
         y = Scaling(lower, upper, np.zeros(1), np.array([least]), np.array([greatest]))
     if (start := lines.pop(0))[1] != ["x"]:

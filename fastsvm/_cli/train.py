@@ -11,9 +11,9 @@ import numpy as np
 
 from fastsvm._cli.flags import parse
 from fastsvm._cli.problem import TRAINING_FLAGS, Problem, load_problem
-from fastsvm._cli.validation import cross_validate, regression_figures
+from fastsvm._cli.validation import LAPLACE, cross_validate, regression_figures
 from fastsvm._errors import warn
-from fastsvm._files.libsvm import DENSITY_MARKS, LibsvmModel, orientation, write_libsvm
+from fastsvm._files.libsvm import DENSITY_MARKS, REGRESSORS, LibsvmModel, orientation, write_libsvm
 from fastsvm._files.streams import writing
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm._model.pairs import class_pairs
@@ -23,14 +23,10 @@ from fastsvm._model.request import Trained
 _USAGE = """train [options] training_file [model_file]
 
 Train a model, as LIBSVM's svm-train does. The model file is by default training_file.model."""
-LAPLACE = (
-    "Prob. model for test data: target value = predicted value + z,\n"
-    "z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma="
-)
 
 
 def _print_cross_validation(problem: Problem, predicted: np.ndarray) -> None:
-    if "svr" in problem.svm_type:
+    if problem.svm_type in REGRESSORS:
         error, correlation = regression_figures(predicted, problem.y)
         print(f"Cross Validation Mean squared error = {error:g}")
         print(f"Cross Validation Squared correlation coefficient = {correlation:g}")
@@ -43,16 +39,17 @@ def _parts(problem: Problem, model: KernelModel) -> Iterator[tuple[np.ndarray, n
     if not len(problem.labels):
         yield model.dual_coef[0], np.ones(len(model.support)), len(problem.y)
         return
-    sizes, weights = np.bincount(problem.y), problem.estimator.class_weight_
+    sizes = np.bincount(problem.y)[problem.estimator.classes_]
+    weights = np.repeat(problem.estimator.class_weight_, model.n_support)
     for pair in class_pairs(len(sizes)):
         vectors, coef = model.pair_coefficients(*pair)
-        yield coef, weights[problem.y[model.support[vectors]]], sizes[list(pair)].sum()
+        yield coef, weights[vectors], sizes[list(pair)].sum()
 
 
 def _summary(problem: Problem, trained: Trained) -> Iterator[str]:
     """Yield the lines that svm-train prints."""
     kind, model = problem.svm_type, trained.model
-    rhos = -orientation(kind, len(problem.labels)) * model.plain_intercept() + 0.0
+    rhos = -orientation(kind, len(model.n_support)) * model.plain_intercept() + 0.0
     for (coef, weights, rows), report, rho in zip(_parts(problem, model), trained.reports, rhos):
         C = 1 / report.margin if kind == "nu_svc" else getattr(problem.estimator, "C", 1.0)
         yield f"*\noptimization finished, #iter = {report.iterations}"
@@ -97,15 +94,23 @@ def _one_label_model(problem: Problem) -> KernelModel:
     warn("training data in only one class.")
     kernel, none = problem.estimator._resolve_kernel(problem.X), np.empty(0, np.int32)
     sigmoids = np.empty((0, 2)) if problem.estimator.probability else None
-    sizes, dual, intercept = np.zeros(1, np.int32), np.empty((0, 0)), np.empty(0)
-    return KernelModel(kernel, none, problem.X[none], sizes, dual, intercept, 2, None, sigmoids)
+    return KernelModel(
+        kernel,
+        support=none,
+        vectors=problem.X[none],
+        n_support=np.zeros(1, np.int32),
+        dual_coef=np.empty((0, 0)),
+        intercept=np.empty(0),
+        n_features=2,
+        sigmoids=sigmoids,
+    )
 
 
 def _train(problem: Problem, with_probability: bool, say: Callable[[str], None]) -> LibsvmModel:
     spread = np.empty(0)
     if len(problem.labels) == 1:
         return LibsvmModel(problem.svm_type, _one_label_model(problem), problem.labels, spread)
-    if with_probability and "svr" in problem.svm_type:
+    if with_probability and problem.svm_type in REGRESSORS:
         spread = _laplace_scale(problem, say)
     trained = problem.estimator._fit(problem.X, problem.y, None)
     say("\n".join(_summary(problem, trained)))

@@ -15,6 +15,11 @@ from fastsvm._search import tasks
 from fastsvm._search.folds import splits_of
 from fastsvm._search.study import Study, Trial
 
+LAPLACE = (
+    "Prob. model for test data: target value = predicted value + z,\n"
+    "z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma="
+)
+
 
 def _predict(model: Any, X: Any, *_: Any) -> np.ndarray:
     if getattr(model, "probability", False):

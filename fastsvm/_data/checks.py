@@ -26,6 +26,11 @@ def _has_non_finite(values: np.ndarray) -> bool:
     return found
 
 
+def densified(values: Any) -> Any:
+    """Return SciPy's sparse types as arrays, and anything else as it is."""
+    return values.toarray() if is_sparse(values) else values
+
+
 def all_finite(array: np.ndarray) -> bool:
     """Whether a C-ordered float64 array has neither NaN nor infinity."""
     values = array.ravel()

@@ -1,12 +1,10 @@
-"""Summaries and products of a `Matrix`, whichever its layout, without large temporaries."""
+"""Summaries of a `Matrix`, whichever its layout, without large temporaries."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from fastsvm._compile.jit import jit
-from fastsvm._compile.simd import item, store
-from fastsvm._data.matrix import Csr, Matrix, read_only, stored_values
+from fastsvm._data.matrix import Csr, Matrix, stored_values
 
 _CHUNK = 2**16
 
@@ -44,47 +42,3 @@ def distant_origin(X: Matrix) -> Csr | None:
     if not distant.any() or np.abs(middle[distant]).max() / 8 < (greatest / 2 - least / 2).max():
         return None
     return Csr(middle[distant], columns[distant], np.array([0, distant.sum()]), (1, X.shape[1]))
-
-
-def shifted(X: Matrix, origin: Csr | None) -> Matrix:
-    """Return X with the row `origin` subtracted from every row."""
-    if origin is None:
-        return X
-    if not isinstance(X, Csr):
-        return X - origin.toarray()
-    rows = np.concatenate([X.entry_rows(), np.repeat(np.arange(len(X)), len(origin.data))])
-    columns = np.concatenate([X.indices, np.tile(origin.indices, len(X))])
-    values = np.concatenate([X.data, np.tile(-origin.data, len(X))])
-    return Csr.from_entries(rows, columns, values, X.shape)
-
-
-@jit
-def _sparse_product(
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    dense: np.ndarray,
-    transposed: bool,
-    out: np.ndarray,
-) -> None:
-    for row in range(len(indptr) - 1):
-        for k in range(indptr[row], indptr[row + 1]):
-            source, target = (row, item(indices, k)) if transposed else (item(indices, k), row)
-            for c in range(dense.shape[1]):
-                store(
-                    out,
-                    (target, c),
-                    item(out, (target, c)) + item(data, k) * item(dense, (source, c)),
-                )
-
-
-def product(X: Matrix, dense: np.ndarray, transposed: bool = False) -> np.ndarray:
-    """Return X @ dense, or X.T @ dense."""
-    if not isinstance(X, Csr):
-        with np.errstate(over="ignore", invalid="ignore"):
-            return (X.T if transposed else X) @ dense
-    assert len(dense) == X.shape[0 if transposed else 1]
-    out = np.zeros((X.shape[1 if transposed else 0], dense.shape[1]))
-    rows = read_only(X.data), read_only(X.indices), read_only(X.indptr)
-    _sparse_product(*rows, read_only(np.ascontiguousarray(dense, np.float64)), transposed, out)
-    return out

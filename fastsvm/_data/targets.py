@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsvm._data.checks import finite_vector, is_sparse
+from fastsvm._data.checks import densified, finite_vector
 from fastsvm._errors import DataConversionWarning, warn
 
 
@@ -15,7 +15,7 @@ def check_vector(y: Any, count: int) -> np.ndarray:
     """Return `y` as an array with one item for each of `count` rows."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    y = y.toarray() if is_sparse(y) else np.asarray(y)
+    y = np.asarray(densified(y))
     if y.ndim == 2 and y.shape[1] == 1:
         message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
         warn(message, DataConversionWarning)

@@ -1,4 +1,4 @@
-"""What all estimators share: input checks, all-or-nothing fitting, plain state, scores."""
+"""What all estimators share: input checks, all-or-nothing fitting, plain state."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from fastsvm._data.checks import Objects, Rows
-from fastsvm._data.targets import check_targets, check_vector, check_weights
 from fastsvm._errors import NotFittedError, compatible
 from fastsvm._estimators.features import check_feature_names, feature_names
 from fastsvm._estimators.rules import RULES
-from fastsvm._estimators.sklearn_glue import Scored, SklearnGlue
+from fastsvm._estimators.sklearn_glue import SklearnGlue
 from fastsvm._parameters import Rule, defaults
 
 #: The version of the plain state that pickles and saved files hold.
@@ -31,6 +30,11 @@ class FitStats(NamedTuple):
     kkt_gap: float
     converged: bool
     seconds: float
+
+
+def stats_without_kernel(iterations: int, gap: float, converged: bool, seconds: float) -> FitStats:
+    """Return the record of a fit that computed no kernel values."""
+    return FitStats(iterations, 0, 0, 0, gap, converged, seconds)
 
 
 class available_if:
@@ -67,7 +71,7 @@ class Estimator(SklearnGlue):
                 self._rules[name].check(self, name, value)
 
     def _require_fitted(self) -> None:
-        if "fit_stats_" not in self.__dict__:
+        if not self.__sklearn_is_fitted__():
             raise compatible(NotFittedError)(
                 f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
             )
@@ -87,14 +91,17 @@ class Estimator(SklearnGlue):
         if type(X) is not np.ndarray or "feature_names_in_" in fitted:
             check_feature_names(type(self).__name__, fitted.get("feature_names_in_"), X)
         rows = self._open(X)
-        if "n_features_in_" in fitted and rows.shape[1:] != (self.n_features_in_,):
-            self._refuse_width(rows.shape[1] if len(rows.shape) == 2 else 0)
+        width = rows.shape[1] if len(rows.shape) == 2 else 0
+        differs = width != fitted.get("n_features_in_", width)
+        if differs and (objection := self._objection_to_width(width)):
+            raise ValueError(objection)
         return rows
 
-    def _refuse_width(self, width: int, hint: str = "") -> None:
-        raise ValueError(
+    def _objection_to_width(self, width: int) -> str | None:
+        """Say why X may not have a width other than the fitted one, unless it may."""
+        return (
             f"X has {width} features, but {type(self).__name__} is expecting "
-            f"{self.n_features_in_} features as input.{hint}"
+            f"{self.n_features_in_} features as input."
         )
 
     def _commit(self, attributes: dict[str, Any]) -> None:
@@ -120,58 +127,3 @@ class Estimator(SklearnGlue):
         vars(self).update({**defaults(type(self)), **state["parameters"], **state["attributes"]})
         if "fit_stats_" in vars(self):
             self.fit_stats_ = FitStats(**state["attributes"]["fit_stats_"])
-
-
-class Classifier(Scored):
-    """The score of a classifier."""
-
-    _estimator_type = "classifier"
-    classes_: np.ndarray
-    predict: Callable[[Any], np.ndarray]
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-        y : array-like of shape (n_samples,)
-        sample_weight : array-like of shape (n_samples,), optional
-
-        Returns
-        -------
-        float
-        """
-        predicted = self.predict(X)
-        y = check_vector(y, len(predicted))
-        if isinstance(y[0], str) != isinstance(predicted[0], str):
-            raise ValueError(
-                f"y has labels like {y[0]!r}, but the classes are like {predicted[0]!r}."
-            )
-        return float(np.average(predicted == y, weights=check_weights(sample_weight, len(y))))
-
-
-class Regressor(Scored):
-    """The score of a regressor."""
-
-    _estimator_type = "regressor"
-    predict: Callable[[Any], np.ndarray]
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the coefficient of determination, R squared.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-        y : array-like of shape (n_samples,)
-        sample_weight : array-like of shape (n_samples,), optional
-
-        Returns
-        -------
-        float
-        """
-        predicted = self.predict(X)
-        y, weights = check_targets(y, len(predicted)), check_weights(sample_weight, len(predicted))
-        residual = np.average((y - predicted) ** 2, weights=weights)
-        spread = np.average((y - np.average(y, weights=weights)) ** 2, weights=weights)
-        return float(1 - residual / spread) if spread else float(residual == 0)

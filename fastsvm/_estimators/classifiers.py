@@ -8,10 +8,11 @@ import numpy as np
 
 from fastsvm._data.targets import weigh_classes
 from fastsvm._errors import NotFittedError, compatible
-from fastsvm._estimators.base import Classifier, available_if
+from fastsvm._estimators.base import available_if
 from fastsvm._estimators.docs import public
 from fastsvm._estimators.kernel_machine import KernelMachine, Plan, Say
 from fastsvm._estimators.rules import random_source
+from fastsvm._estimators.scores import Classifier
 from fastsvm._model.pairs import class_pairs, class_scores, require_room_for_pairs, winners
 from fastsvm._model.probability import FOLDS, probabilities, stratified_folds
 from fastsvm._model.reordering import pair_map
@@ -257,12 +258,17 @@ class NuSVC(KernelClassifier):
 
     def _formulate(self, plan: Plan) -> Plan:
         totals = np.bincount(plan.data.y, plan.request.weights)[: plan.data.class_count]
-        largest_nu = 2 * totals.min() / (totals.min() + totals.max())
-        if self.nu > largest_nu * (1 + 1e-12):
-            light, heavy = plan.attributes["classes_"][[totals.argmin(), totals.argmax()]].tolist()
-            raise ValueError(
-                f"The specified nu is infeasible: class {light!r} has weight {totals.min():g} "
-                f"against {totals.max():g} for class {heavy!r}, so nu can be at most "
-                f"{largest_nu * (1 + 1e-13):.12g}, not {self.nu:g}."
-            )
+        require_feasible_nu(self.nu, totals, plan.attributes["classes_"])
         return super()._formulate(plan)
+
+
+def require_feasible_nu(nu: float, totals: np.ndarray, labels: np.ndarray) -> None:
+    """Refuse a nu too large for some pair of classes, given the weight of each class."""
+    largest_nu = 2 * totals.min() / (totals.min() + totals.max())
+    if nu > largest_nu * (1 + 1e-12):
+        light, heavy = labels[[totals.argmin(), totals.argmax()]].tolist()
+        raise ValueError(
+            f"The specified nu is infeasible: class {light!r} has weight {totals.min():g} "
+            f"against {totals.max():g} for class {heavy!r}, so nu can be at most "
+            f"{largest_nu * (1 + 1e-13):.12g}, not {nu:g}."
+        )

@@ -12,13 +12,13 @@ from fastsvm import kernels
 from fastsvm._compile.threads import thread_count
 from fastsvm._data.checks import Objects, Rows, rows_or_objects
 from fastsvm._data.identity import fingerprint
-from fastsvm._data.matrix import Csr
+from fastsvm._data.matrix import Csr, read_only
 from fastsvm._data.statistics import variance
 from fastsvm._data.targets import check_weights
 from fastsvm._errors import ConvergenceWarning, warn
 from fastsvm._estimators.advice import shortfall
 from fastsvm._estimators.base import Estimator, FitStats
-from fastsvm._estimators.rules import is_precomputed
+from fastsvm._model.kernel_kinds import NAMED_KERNELS, is_precomputed, is_python_kernel
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm._model.request import Data, Request, Trained
 from fastsvm._model.streaming import Finish
@@ -31,14 +31,6 @@ from fastsvm._solver.problem import Outcome, Settings
 Self = TypeVar("Self", bound="KernelMachine")
 Say = Callable[[str, type[Warning]], None]
 
-NAMED_KERNELS: dict[str, tuple[Any, tuple[str, ...]]] = {
-    "linear": (kernels.Linear, ()),
-    "poly": (kernels.Polynomial, ("degree", "gamma", "coef0")),
-    "rbf": (kernels.RBF, ("gamma",)),
-    "sigmoid": (kernels.Sigmoid, ("gamma", "coef0")),
-    "laplacian": (kernels.Laplacian, ("gamma",)),
-    "exponential": (kernels.Exponential, ("gamma",)),
-}
 _MOST_ROWS = 2**30
 
 
@@ -56,6 +48,11 @@ class DecisionValues(NamedTuple):
     """Stands in for X in a prediction whose decision values are known already."""
 
     values: np.ndarray
+
+
+def open_for(kernel: Any, X: Any) -> Rows | Objects:
+    """Check X as the input of `kernel`."""
+    return rows_or_objects(X) if is_python_kernel(kernel) else Rows(X)
 
 
 def data_hashes(X: Any, y: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
@@ -104,7 +101,7 @@ class KernelMachine(Estimator):
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> Trained:
         self._check_parameters()
         monitor = Monitor(self.max_time, bool(self.verbose))
-        rows = self._open(X, self.kernel)
+        rows = open_for(self.kernel, X)
         plan = self._formulate(self._plan(rows.run(0, rows.shape[0]), y, sample_weight))
         plan.attributes.update(self._describe_input(X, rows.shape))
         if self.warm_start and self._can_continue(plan):
@@ -114,13 +111,8 @@ class KernelMachine(Estimator):
         self._adopt(plan, trained, monitor.seconds, warn)
         return trained
 
-    def _open(self, X: Any, kernel: Any = None) -> Rows | Objects:
-        kernel = self._model.kernel if kernel is None else kernel
-        return rows_or_objects(X) if self._has_python_kernel(kernel) else Rows(X)
-
-    @staticmethod
-    def _has_python_kernel(kernel: Any) -> bool:
-        return callable(kernel) and not isinstance(kernel, kernels.Kernel)
+    def _open(self, X: Any) -> Rows | Objects:
+        return open_for(self._model.kernel, X)
 
     def _plan(self, X: Any, y: Any, sample_weight: Any) -> Plan:
         if len(X) > _MOST_ROWS:
@@ -184,7 +176,7 @@ class KernelMachine(Estimator):
             raise ValueError("The solution overflows float64. Scale the data, or lower C.")
         converged = outcome == Outcome.CONVERGED
         if not converged:
-            X = None if isinstance(plan.kernel, str) else plan.data.X
+            X = None if is_precomputed(plan.kernel) else plan.data.X
             say(shortfall(self, X, outcome, gap, (self.tol, self.max_iter)), ConvergenceWarning)
         stats = FitStats(
             **vars(trained.work), kkt_gap=float(gap), converged=converged, seconds=seconds
@@ -209,10 +201,11 @@ class KernelMachine(Estimator):
                 "float64), so the hard margin C=inf has no solution. Use a finite C."
             )
 
-    def _refuse_width(self, width: int, hint: str = "") -> None:
-        if self._from_libsvm is None:  # such a file does not record the width
-            hint = " A precomputed kernel needs a column for each training row."
-            super()._refuse_width(width, hint * isinstance(self._model.kernel, str))
+    def _objection_to_width(self, width: int) -> str | None:
+        if self._from_libsvm is not None:  # such a file does not record the width
+            return None
+        hint = " A precomputed kernel needs a column for each training row."
+        return f"{super()._objection_to_width(width)}{hint * is_precomputed(self._model.kernel)}"
 
     def _apply(self, X: Any, finish: Finish, signs_only: bool = False) -> np.ndarray:
         """Return `finish` of the decision values of X."""
@@ -230,7 +223,7 @@ class KernelMachine(Estimator):
         """Make an attribute sparse if the training data was, as scikit-learn does."""
         model = self._model
         is_sparse = isinstance(model.vectors, Csr) and isinstance(model.kernel, kernels.Kernel)
-        return Csr.from_dense(array).to_scipy() if is_sparse else array
+        return Csr.from_dense(array).to_scipy() if is_sparse else read_only(array)
 
     @property
     def support_(self) -> np.ndarray:
@@ -243,7 +236,8 @@ class KernelMachine(Estimator):
         model = self._fitted_model()
         if not isinstance(model.kernel, kernels.Kernel):
             return np.empty((0, 0))
-        return model.vectors.to_scipy() if isinstance(model.vectors, Csr) else model.vectors
+        vectors = model.vectors
+        return vectors.to_scipy() if isinstance(vectors, Csr) else read_only(vectors)
 
     @property
     def n_support_(self) -> np.ndarray:
@@ -258,7 +252,7 @@ class KernelMachine(Estimator):
     @property
     def intercept_(self) -> np.ndarray:
         """The constant in the decision function of each pair."""
-        return self._fitted_model().plain_intercept()
+        return read_only(self._fitted_model().plain_intercept())
 
     @property
     def coef_(self) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsvm._data.checks import check_matrix, is_sparse
+from fastsvm._data.checks import check_matrix, densified
 from fastsvm._data.matrix import Csr
 from fastsvm._data.targets import (
     check_labels,
@@ -15,16 +15,17 @@ from fastsvm._data.targets import (
     class_weights,
     require_two_classes,
 )
-from fastsvm._estimators.base import Classifier, Regressor
 from fastsvm._estimators.docs import public
 from fastsvm._estimators.linear_machine import LinearMachine
+from fastsvm._estimators.scores import Classifier, Regressor
 from fastsvm._linear.crammer_singer import descend_jointly
 from fastsvm._linear.design import Design
 from fastsvm._linear.directions import Newton
 from fastsvm._linear.dual import descend_dual
 from fastsvm._linear.lasso import descend_lasso
-from fastsvm._linear.loss import Loss, Progress
+from fastsvm._linear.loss import Loss
 from fastsvm._linear.primal import descend_primal
+from fastsvm._linear.progress import Progress
 from fastsvm._model.streaming import only_column
 from fastsvm._parameters import one_of
 
@@ -50,7 +51,8 @@ class PenalisedIntercept(LinearMachine):
         coef = None
         progress.finish_exactly_if_tiny(design.count * design.size)
         is_wide = design.size > min(design.count, 2000)
-        if (is_wide or not loss.is_smooth) if isinstance(self.dual, str) else self.dual:
+        starts_in_dual = (is_wide or not loss.is_smooth) if self.dual == "auto" else self.dual
+        if starts_in_dual:
             passes = _DUAL_PASSES * (10 if design.size > 2000 else 1)
             coef = descend_dual(design, loss, progress, seed, passes, progress.remaining * 2 // 3)
         if coef is None or progress.outcome is None:
@@ -223,7 +225,7 @@ class LinearSVC(PenalisedIntercept, Classifier):
         self
         """
         self._require_fitted()
-        self.coef_ = self.coef_.toarray() if is_sparse(self.coef_) else self.coef_
+        self.coef_ = densified(self.coef_)
         return self
 
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from fastsvm._compile.threads import run_tasks, thread_count
-from fastsvm._data.checks import is_sparse
+from fastsvm._data.algebra import product
+from fastsvm._data.checks import densified, is_sparse
 from fastsvm._data.matrix import Matrix
-from fastsvm._data.statistics import product
 from fastsvm._errors import ConvergenceWarning, warn
 from fastsvm._estimators.advice import shortfall
-from fastsvm._estimators.base import Estimator, FitStats
+from fastsvm._estimators.base import Estimator, stats_without_kernel
 from fastsvm._estimators.rules import RULES, random_source
-from fastsvm._linear.loss import Progress
+from fastsvm._linear.progress import Progress
 from fastsvm._model.streaming import Finish, stream
 from fastsvm._parameters import BOOLEAN, POSITIVE, integer, one_of
 from fastsvm._solver.monitor import Monitor
@@ -70,17 +70,16 @@ class LinearMachine(Estimator):
         converged = outcome == Outcome.CONVERGED
         if not converged:
             warn(shortfall(self, X, outcome, gap, rule, "relative duality gap"), ConvergenceWarning)
-        stats = FitStats(sum(iterations), 0, 0, 0, gap, converged, monitor.seconds)
+        stats = stats_without_kernel(sum(iterations), gap, converged, monitor.seconds)
         return {"n_iter_": max(iterations), "fit_stats_": stats}
 
     def _apply(self, X: Any, finish: Finish) -> np.ndarray:
         """Return `finish` of the decision values. Users may have replaced `coef_`."""
         rows = self._open_for_prediction(X)
-        coef = self.coef_.toarray() if is_sparse(self.coef_) else self.coef_
-        planes = np.ascontiguousarray(np.atleast_2d(coef).T, np.float64)
+        planes = np.ascontiguousarray(np.atleast_2d(densified(self.coef_)).T, np.float64)
         if planes.ndim != 2 or len(planes) != rows.shape[1]:
             raise ValueError(
-                f"coef_ has shape {np.shape(coef)}, but X has {rows.shape[1]} features."
+                f"coef_ has shape {np.shape(self.coef_)}, but X has {rows.shape[1]} features."
             )
         run = max(1, _RUN_VALUES // (planes.shape[1] + min(len(planes), 1000)))
         threads = self.n_jobs if is_sparse(X) else 1  # BLAS has threads of its own

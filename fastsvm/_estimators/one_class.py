@@ -113,6 +113,11 @@ class OneClassSVM(KernelMachine):
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
         """Fit, and `predict` the same rows.
 
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+
         Returns
         -------
         ndarray of shape (n_samples,)

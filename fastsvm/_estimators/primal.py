@@ -7,19 +7,22 @@ from typing import Any
 import numpy as np
 
 from fastsvm._compile.threads import run_tasks, thread_count
+from fastsvm._data.algebra import product, shifted
 from fastsvm._data.checks import check_matrix
 from fastsvm._data.matrix import Csr, Matrix
-from fastsvm._data.statistics import distant_origin, product, shifted
+from fastsvm._data.statistics import distant_origin
 from fastsvm._data.targets import check_labels, check_weights, class_weights, weigh_classes
-from fastsvm._estimators.base import INPUT_ATTRIBUTES, Classifier, FitStats, available_if
+from fastsvm._estimators.base import INPUT_ATTRIBUTES, available_if, stats_without_kernel
 from fastsvm._estimators.docs import public
 from fastsvm._estimators.linear_machine import LinearMachine
 from fastsvm._estimators.rules import random_source
+from fastsvm._estimators.scores import Classifier
 from fastsvm._estimators.sklearn_glue import UNCHANGED
 from fastsvm._linear.design import Design
 from fastsvm._linear.directions import Lbfgs
-from fastsvm._linear.loss import Loss, Progress
+from fastsvm._linear.loss import Loss
 from fastsvm._linear.primal import descend_primal
+from fastsvm._linear.progress import Progress
 from fastsvm._linear.sgd import Walk, descend_stochastically, sweep
 from fastsvm._model.pairs import class_pairs, class_scores, require_room_for_pairs, winners
 from fastsvm._parameters import NONE, POSITIVE, integer, one_of
@@ -209,7 +212,7 @@ class PrimalSVC(LinearMachine, Classifier):
         planes = np.array([walk.average for walk in walks])
         if not np.isfinite(planes).all():
             raise ValueError("The weights overflow float64. Scale the data, or lower C.")
-        stats = FitStats(len(walks), 0, 0, 0, float("nan"), False, monitor.seconds)
+        stats = stats_without_kernel(len(walks), float("nan"), False, monitor.seconds)
         self._keep(classes, planes, walks, attributes | {"n_iter_": passes, "fit_stats_": stats})
         return self
 
@@ -233,7 +236,12 @@ class PrimalSVC(LinearMachine, Classifier):
     def set_partial_fit_request(
         self, *, sample_weight: Any = UNCHANGED, classes: Any = UNCHANGED
     ) -> PrimalSVC:
-        """Say whether meta-estimators should route these to `partial_fit`; see `set_fit_request`.
+        """Say whether meta-estimators should route these to `partial_fit`.
+
+        Parameters
+        ----------
+        sample_weight, classes : bool, str or None
+            As in `set_fit_request`.
 
         Returns
         -------

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from fastsvm._data.targets import check_targets
-from fastsvm._estimators.base import Regressor
 from fastsvm._estimators.docs import public
 from fastsvm._estimators.kernel_machine import KernelMachine, Plan
 from fastsvm._estimators.rules import RULES
+from fastsvm._estimators.scores import Regressor
 from fastsvm._model.streaming import only_column
 from fastsvm._parameters import POSITIVE
 from fastsvm._solver.formulations import EpsilonRegression, NuRegression

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastsvm._model.kernel_kinds import NAMED_KERNELS
 from fastsvm._parameters import (
     BOOLEAN,
     FINITE,
@@ -19,8 +20,6 @@ from fastsvm._parameters import (
     real,
 )
 
-KERNEL_NAMES = "linear", "poly", "rbf", "sigmoid", "laplacian", "exponential", "precomputed"
-
 RULES: dict[str, Rule] = {
     "C": real(lambda value: value > 0, "a number above 0"),
     "break_ties": BOOLEAN,
@@ -31,7 +30,7 @@ RULES: dict[str, Rule] = {
     "degree": integer(0),
     "epsilon": NON_NEGATIVE,
     "gamma": one_of("scale", "auto") | NON_NEGATIVE,
-    "kernel": one_of(*KERNEL_NAMES)
+    "kernel": one_of(*NAMED_KERNELS, "precomputed")
     | Rule(lambda v: callable(v) and not isinstance(v, type), "a kernel object or a function"),
     "max_iter": integer(-1),
     "max_time": real(lambda value: value >= 0, "a number of seconds from 0 up") | NONE,
@@ -39,7 +38,7 @@ RULES: dict[str, Rule] = {
     | NONE,
     "nu": real(lambda value: 0 < value <= 1, "a number above 0 and at most 1"),
     "probability": BOOLEAN,
-    "random_state": integer(0)
+    "random_state": Rule(lambda v: integer(0).accepts(v) and v < 2**32, "an int in [0, 2**32)")
     | Rule(lambda value: isinstance(value, np.random.RandomState), "a RandomState")
     | NONE,
     "shrinking": BOOLEAN,
@@ -47,11 +46,6 @@ RULES: dict[str, Rule] = {
     "verbose": BOOLEAN | integer(0),
     "warm_start": BOOLEAN,
 }
-
-
-def is_precomputed(kernel: Any) -> bool:
-    """Whether `kernel`, which may not have been checked yet, says that X is a Gram matrix."""
-    return isinstance(kernel, str) and kernel == "precomputed"
 
 
 def random_source(random_state: Any) -> np.random.RandomState:

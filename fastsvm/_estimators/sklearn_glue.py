@@ -1,10 +1,10 @@
-"""All that scikit-learn asks of an estimator. It is imported only inside its own calls."""
+"""An estimator's tags and metadata routing. scikit-learn is imported only inside its own calls."""
 
 from __future__ import annotations
 
 from typing import Any, ClassVar, TypeVar
 
-from fastsvm._estimators.rules import is_precomputed
+from fastsvm._model.kernel_kinds import is_precomputed
 from fastsvm._parameters import Parameterised
 
 Self = TypeVar("Self", bound="SklearnGlue")
@@ -90,7 +90,12 @@ class Scored(SklearnGlue):
     """The glue of an estimator that has `score`."""
 
     def set_score_request(self: Self, *, sample_weight: bool | str | None = UNCHANGED) -> Self:
-        """Say whether meta-estimators should route weights to `score`, as `set_fit_request` does.
+        """Say whether meta-estimators should route weights to `score`.
+
+        Parameters
+        ----------
+        sample_weight : bool, str or None
+            As in `set_fit_request`.
 
         Returns
         -------

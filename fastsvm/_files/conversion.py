@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from fastsvm._data.matrix import Csr, as_csr
-from fastsvm._estimators.base import FitStats
+from fastsvm._estimators.base import stats_without_kernel
 from fastsvm._estimators.classifiers import SVC, NuSVC
-from fastsvm._estimators.kernel_machine import NAMED_KERNELS, KernelMachine
+from fastsvm._estimators.kernel_machine import KernelMachine
 from fastsvm._estimators.one_class import OneClassSVM
 from fastsvm._estimators.regressors import SVR, NuSVR
 from fastsvm._files.libsvm import KERNEL_TYPES, SVM_TYPES, LibsvmModel
 from fastsvm._files.scanner import LARGEST_INDEX
+from fastsvm._model.kernel_kinds import NAMED_KERNELS, is_precomputed
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm._model.reordering import reordered
 
@@ -26,7 +27,7 @@ _SMALL_ENOUGH_FOR_DENSE = 2**22
 def _renumbered(model: KernelModel, shift: int) -> KernelModel:
     """Add `shift` to every column number."""
     width = model.n_features + shift
-    if isinstance(model.kernel, str):
+    if is_precomputed(model.kernel):
         return dataclasses.replace(model, support=model.support + shift, n_features=width)
     rows = as_csr(model.vectors)
     vectors = Csr(rows.data, rows.indices + shift, rows.indptr, (len(rows), width))
@@ -36,35 +37,32 @@ def _renumbered(model: KernelModel, shift: int) -> KernelModel:
     )
 
 
-def _integer_labels(classes: np.ndarray) -> np.ndarray:
+def _integer_labels(classes: np.ndarray, advice: str) -> np.ndarray:
     labels = classes.tolist()
     if not all(isinstance(label, (int, float)) and -(2**31) <= label < 2**31 for label in labels):
         raise ValueError(
-            f"LIBSVM's format holds only 32-bit integer labels, not {labels[:5]}. "
-            "Use format='fastsvm', or fit on class numbers."
+            f"LIBSVM's format holds only 32-bit integer labels, not {labels[:5]}. {advice}"
         )
     return np.array(labels, np.int64)
 
 
-def to_libsvm(estimator: Any) -> LibsvmModel:
-    """Return what a model file would hold, or say why it cannot."""
+def to_libsvm(estimator: Any, advice: str) -> LibsvmModel:
+    """Return what a model file would hold, or say why it cannot, followed by `advice`."""
     svm_type = next(
         (name for name, kind in ESTIMATORS.items() if isinstance(estimator, kind)), None
     )
     if svm_type is None:
-        raise ValueError(
-            f"LIBSVM's format cannot hold a {type(estimator).__name__}. Use format='fastsvm'."
-        )
+        raise ValueError(f"LIBSVM's format cannot hold a {type(estimator).__name__}. {advice}")
     model = estimator._fitted_model()
     if not any(type(model.kernel) is kind for kind, _ in KERNEL_TYPES.values()):
         raise ValueError(
             f"LIBSVM's format has no kernel {model.kernel!r}, only {', '.join(KERNEL_TYPES)}. "
-            "Use format='fastsvm' for a composed kernel, or pickle for a function."
+            f"{advice}"
         )
     if model.n_features >= LARGEST_INDEX:
         raise ValueError(f"LIBSVM's format cannot hold {model.n_features} features.")
     origin = estimator._from_libsvm or {"first_index": 1, "spread": np.empty(0)}
-    labels = _integer_labels(getattr(estimator, "classes_", np.empty(0)))
+    labels = _integer_labels(getattr(estimator, "classes_", np.empty(0)), advice)
     model = _renumbered(model, origin["first_index"])
     if "order" in origin:
         model, labels = reordered(model, origin["order"]), labels[origin["order"]]
@@ -76,10 +74,10 @@ def from_libsvm(stored: LibsvmModel) -> KernelMachine:
     svm_type, model, labels, spread = stored
     if len(labels) == 1:
         raise ValueError("The model has only one class, so it is not a classifier.")
-    first = int(isinstance(model.kernel, str) or model.vectors.indices.min(initial=1) > 0)
+    first = int(is_precomputed(model.kernel) or model.vectors.indices.min(initial=1) > 0)
     model, origin = _renumbered(model, -first), {"first_index": first, "spread": spread}
     estimator, attributes = ESTIMATORS[svm_type](kernel="precomputed"), dict[str, Any](n_iter_=0)
-    if not isinstance(model.kernel, str):
+    if not is_precomputed(model.kernel):
         name = next(name for name, (kind, _) in NAMED_KERNELS.items() if type(model.kernel) is kind)
         estimator.set_params(kernel=name, **model.kernel.get_params())
         affordable = max(_SMALL_ENOUGH_FOR_DENSE, 3 * len(model.vectors.data))
@@ -95,6 +93,6 @@ def from_libsvm(stored: LibsvmModel) -> KernelMachine:
         "n_features_in_": model.n_features,
         "shape_fit_": (len(model.support), model.n_features),
     }
-    attributes |= {"fit_stats_": FitStats(0, 0, 0, 0, math.nan, True, 0.0), "fit_status_": 0}
+    attributes |= {"fit_stats_": stats_without_kernel(0, math.nan, True, 0.0), "fit_status_": 0}
     estimator._commit(attributes | {"_model": model, "_from_libsvm": origin})
     return estimator

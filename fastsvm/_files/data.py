@@ -26,6 +26,11 @@ def read_data(path: Any) -> tuple[Csr, np.ndarray, Any]:
     return X, labels[:, 0], lambda row, cause: text.error(offsets[row], cause)
 
 
+def _blame_largest_index(X: Csr, blame: Any, limit: str) -> Exception:
+    row = X.entry_rows()[X.indices.argmax()] if len(X.indices) else 0
+    return blame(row, f"index {X.shape[1] - 1} is beyond the limit set by {limit}.")
+
+
 def load_svmlight_file(
     path: Any, n_features: int | None = None, zero_based: bool | str = "auto", dense: bool = False
 ) -> tuple[Any, np.ndarray]:
@@ -56,12 +61,13 @@ def load_svmlight_file(
         raise blame(X.entry_rows()[X.indices.argmin()], "index 0 is used, but zero_based=False.")
     first = int(not (has_zero if isinstance(zero_based, str) else zero_based))
     width = max(X.shape[1] - first, 1) if n_features is None else int(n_features)
-    is_too_wide = X.shape[1] - first > width
-    if is_too_wide or (dense and len(X) * width > _MOST_DENSE_VALUES):
+    if X.shape[1] - first > width:
+        raise _blame_largest_index(X, blame, f"n_features={width}")
+    if dense and len(X) * width > _MOST_DENSE_VALUES:
         limit = f"the {_MOST_DENSE_VALUES} values of dense=True"
-        limit = f"n_features={width}" if is_too_wide else limit
-        row = X.entry_rows()[X.indices.argmax()] if len(X.indices) else 0
-        raise blame(row, f"index {X.shape[1] - 1} is beyond the limit set by {limit}.")
+        if n_features is None:
+            raise _blame_largest_index(X, blame, limit)
+        raise ValueError(f"{len(X)} rows of n_features={width} are beyond {limit}.")
     np.subtract(X.indices, first, out=X.indices)
     X = X.with_width(width)
     return X.toarray() if dense else X.to_scipy(copy=False), y
@@ -80,6 +86,7 @@ def dump_svmlight_file(X: Any, y: Any, path: Any, zero_based: bool = False) -> N
     zero_based : bool, default=False
         Whether indices start at 0 instead of 1.
     """
+    BOOLEAN.check(dump_svmlight_file, "zero_based", zero_based)
     X = check_matrix(X)
     labels = check_targets(y, len(X))
     if X.shape[1] > LARGEST_INDEX:

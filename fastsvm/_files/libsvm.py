@@ -7,20 +7,19 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from fastsvm import kernels
 from fastsvm._data.matrix import Csr
 from fastsvm._files.rows import Text, exactly, parse_rows, write_rows
+from fastsvm._model.kernel_kinds import NAMED_KERNELS, is_precomputed
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm._model.pairs import MOST_CLASSES
 
-SVM_TYPES = "c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr"
-#: In the order of LIBSVM's -t flag, each with the class that stands for it and its parameters.
-KERNEL_TYPES: dict[str, tuple[Any, tuple[str, ...]]] = {
-    "linear": (kernels.Linear, ()),
-    "polynomial": (kernels.Polynomial, ("degree", "gamma", "coef0")),
-    "rbf": (kernels.RBF, ("gamma",)),
-    "sigmoid": (kernels.Sigmoid, ("gamma", "coef0")),
-    "precomputed": (str, ()),
+CLASSIFIERS, REGRESSORS = ("c_svc", "nu_svc"), ("epsilon_svr", "nu_svr")
+SVM_TYPES = *CLASSIFIERS, "one_class", *REGRESSORS
+#: Ours, in the order of LIBSVM's -t flag.
+KERNEL_NAMES = "linear", "poly", "rbf", "sigmoid", "precomputed"
+#: The class that each of LIBSVM's names stands for, and its parameters.
+KERNEL_TYPES = {
+    name.replace("poly", "polynomial"): NAMED_KERNELS.get(name, (str, ())) for name in KERNEL_NAMES
 }
 _KEYS = {"svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv", "rho"}
 _KEYS |= {"label", "probA", "probB", "prob_density_marks", "nr_sv"}
@@ -40,7 +39,7 @@ class LibsvmModel(NamedTuple):
 
 def orientation(svm_type: str, classes: int) -> float:
     """A file's values favour a pair's first class; with two classes, ours favour the second."""
-    return -1.0 if svm_type in SVM_TYPES[:2] and classes == 2 else 1.0
+    return -1.0 if svm_type in CLASSIFIERS and classes == 2 else 1.0
 
 
 class _Header:
@@ -138,11 +137,22 @@ def _read_classes(header: _Header, count: int, total: int) -> tuple[np.ndarray, 
     return labels, sizes
 
 
+def _read_sigmoids(header: _Header, pairs: int, sign: float) -> np.ndarray | None:
+    if "probA" not in header and "probB" not in header:
+        return None
+    return np.column_stack([header.numbers("probA", pairs), sign * header.numbers("probB", pairs)])
+
+
+def _spread_line(svm_type: str) -> tuple[str, int]:
+    """Return the key of the line that holds `spread`, and its length."""
+    return ("prob_density_marks", DENSITY_MARKS) if svm_type == "one_class" else ("probA", 1)
+
+
 def read_libsvm(text: Text) -> LibsvmModel:
     """Parse and check a model file."""
     header = _Header(text)
     svm_type, kernel = header.choice("svm_type", SVM_TYPES), _read_kernel(header)
-    has_classes = svm_type in SVM_TYPES[:2]
+    has_classes = svm_type in CLASSIFIERS
     classes = header.numbers("nr_class", 1, (1, MOST_CLASSES) if has_classes else (2, 2)).item()
     total = header.numbers("total_sv", 1, (0, 2**31 - 1)).item()
     pairs, sign = classes * (classes - 1) // 2, orientation(svm_type, classes)
@@ -150,15 +160,13 @@ def read_libsvm(text: Text) -> LibsvmModel:
     labels, sizes, sigmoids, spread = np.empty(0, np.int64), np.array([total]), None, np.empty(0)
     if has_classes:
         labels, sizes = _read_classes(header, classes, total)
-        if "probA" in header or "probB" in header:
-            slopes, offsets = header.numbers("probA", pairs), header.numbers("probB", pairs)
-            sigmoids = np.column_stack([slopes, sign * offsets])
-    elif (key := "prob_density_marks" if svm_type == "one_class" else "probA") in header:
-        spread = header.numbers(key, DENSITY_MARKS if svm_type == "one_class" else 1)
+        sigmoids = _read_sigmoids(header, pairs, sign)
+    elif _spread_line(svm_type)[0] in header:
+        spread = header.numbers(*_spread_line(svm_type))
     vectors: Any
     coef, vectors, offsets = _read_vectors(text, header.end, total, max(classes - 1, 1))
     support, width = np.arange(total, dtype=np.int32), vectors.shape[1]
-    if isinstance(kernel, str):
+    if is_precomputed(kernel):
         support, vectors = _serial_numbers(text, vectors, offsets), np.empty((0, 0))
         width = int(support.max(initial=1)) + 1
     sizes, dual = sizes.astype(np.int32), np.ascontiguousarray(sign * coef.T)
@@ -180,7 +188,7 @@ def _header_lines(stored: LibsvmModel) -> dict[str, Any]:
             numbers |= {"probA": model.sigmoids[:, 0], "probB": sign * model.sigmoids[:, 1]}
         numbers["nr_sv"] = model.n_support
     elif len(spread):
-        numbers["prob_density_marks" if svm_type == "one_class" else "probA"] = spread
+        numbers[_spread_line(svm_type)[0]] = spread
     return lines | numbers
 
 
@@ -192,7 +200,7 @@ def write_libsvm(file: IO[bytes], stored: LibsvmModel) -> None:
     file.write(b"SV\n")
     model, count = stored.model, len(stored.model.support)
     vectors = model.vectors
-    if isinstance(model.kernel, str):
+    if is_precomputed(model.kernel):
         vectors = Csr(
             model.support * 1.0, np.zeros(count, np.int64), np.arange(count + 1), (count, 1)
         )

@@ -38,7 +38,7 @@ def save(model: Any, path: Any, format: str = "fastsvm") -> None:
     model._require_fitted()
     model._check_parameters()
     if format == "libsvm":
-        stored = to_libsvm(model)
+        stored = to_libsvm(model, "Use format='fastsvm', or pickle if the kernel is a function.")
         with writing(path) as file:
             write_libsvm(file, stored)
     else:

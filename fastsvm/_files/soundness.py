@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastsvm._data.checks import is_sparse
+from fastsvm._data.checks import densified
 from fastsvm._data.matrix import Csr
 from fastsvm._estimators.kernel_machine import KernelMachine
 from fastsvm._estimators.primal import PrimalSVC
+from fastsvm._model.kernel_kinds import is_precomputed
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm.kernels import Kernel, Linear
 
@@ -44,7 +45,7 @@ def _check_kernel_model(model: KernelModel, classes: int, width: int) -> None:
     if isinstance(model.kernel, Kernel):
         _require_rows(model.vectors, (count, width), "support vectors")
     else:
-        _require(isinstance(model.kernel, str) and model.kernel == "precomputed", "kernel settings")
+        _require(is_precomputed(model.kernel), "kernel settings")
         _require(np.all((model.support >= 0) & (model.support < width)), "support indices")
     if model.origin is not None:
         _require(isinstance(model.origin, Csr) and isinstance(model.kernel, Linear), "offsets")
@@ -56,7 +57,7 @@ def _check_kernel_model(model: KernelModel, classes: int, width: int) -> None:
 def _check_linear(estimator: Any, classes: int, width: int) -> None:
     by_pair = isinstance(estimator, PrimalSVC) or classes < 3
     planes = classes * (classes - 1) // 2 if by_pair else classes
-    coef = estimator.coef_.toarray() if is_sparse(estimator.coef_) else estimator.coef_
+    coef = densified(estimator.coef_)
     _require_array(coef, np.float64, (planes, width) if classes else (width,), "weights")
     intercept = np.asarray(estimator.intercept_)
     _require_array(intercept, np.float64, (max(planes, 1),) * intercept.ndim, "intercepts")

@@ -69,8 +69,8 @@ def writing(path: Any) -> Iterator[IO[bytes]]:
 @contextlib.contextmanager
 def _draft(path: str) -> Iterator[IO[bytes]]:
     is_device = path.startswith("/dev/") and not path.startswith("/dev/shm/")
-    if is_device or (os.path.exists(path) and not os.path.isfile(path)):
-        with open(path, "ab") as stream:  # a device or a pipe cannot be replaced
+    if is_device or path.endswith(os.sep) or (os.path.exists(path) and not os.path.isfile(path)):
+        with open(path, "ab") as stream:  # a device or a pipe cannot be replaced; a folder fails
             yield stream
         return
     target = os.path.realpath(path)

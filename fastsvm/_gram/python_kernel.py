@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsvm._data.checks import is_sparse
+from fastsvm._data.checks import densified
 from fastsvm._data.matrix import Csr
 from fastsvm._gram import layout
 from fastsvm._gram.interface import Columns
@@ -57,7 +57,7 @@ class _PythonColumns(Columns):
 
     def against(self, X: Any) -> tuple[Evaluator, object]:
         block = self.source.function(as_argument(X), self._argument)
-        block = np.ascontiguousarray(block.toarray() if is_sparse(block) else block, np.float64)
+        block = np.ascontiguousarray(densified(block), np.float64)
         if block.shape != (len(X), self._count):
             raise ValueError(
                 f"The kernel function returned shape {block.shape} for {len(X)} and {self._count} "

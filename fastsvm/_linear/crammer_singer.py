@@ -11,7 +11,8 @@ import numpy as np
 
 from fastsvm._compile.jit import inline, jit
 from fastsvm._linear.design import Design, Table, add, dot
-from fastsvm._linear.loss import Progress, inner
+from fastsvm._linear.loss import inner
+from fastsvm._linear.progress import Progress
 from fastsvm._linear.shuffle import shuffle
 
 #: An iteration is this many sweeps over the rows and classes that the last check left active.
@@ -46,7 +47,7 @@ def _sweep(
     heights: np.ndarray,
 ) -> None:
     """Make each row's b the best for the others: a projection on a simplex."""
-    shuffle(rows, len(rows), random)
+    shuffle(rows, random)
     for row in rows:
         norm = squared_norms[row] + 1e-100
         for m in range(len(W)):

@@ -10,7 +10,8 @@ import numpy as np
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import item, prefetch, store
 from fastsvm._linear.design import Design, Table, add, dot, prefetch_row
-from fastsvm._linear.loss import Loss, Progress, best_coefficient, inner, total_loss
+from fastsvm._linear.loss import Loss, best_coefficient, inner, total_loss
+from fastsvm._linear.progress import Progress
 from fastsvm._linear.shuffle import shuffle, swap
 
 
@@ -40,7 +41,7 @@ def _sweep(
     Those are the largest violation and the rows' share of the duality gap, as they were visited. A
     row whose score is further than `rest_from` from moving it goes to the end of `active`.
     """
-    shuffle(active, len(active), random)
+    shuffle(active, random)
     count, k, worst, gap = len(active), 0, 0.0, 0.0
     while k < count:
         row = item(active, k)

@@ -13,7 +13,8 @@ from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import item, store
 from fastsvm._data.matrix import as_dense
 from fastsvm._linear.design import Design
-from fastsvm._linear.loss import Loss, Progress, best_coefficient, respond, total_loss
+from fastsvm._linear.loss import Loss, best_coefficient, respond, total_loss
+from fastsvm._linear.progress import Progress
 from fastsvm._linear.shuffle import shuffle
 
 _SWEEPS = 5
@@ -48,7 +49,7 @@ def _sweep(
     w: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    shuffle(features, len(features), random)
+    shuffle(features, random)
     for j in features:
         rows, x = indices[indptr[j] : indptr[j + 1]], data[indptr[j] : indptr[j + 1]]
         before, slope, curvature = _along(loss, rows, x, scores, 0.0)

@@ -1,4 +1,4 @@
-"""The one loss behind every linear machine, and the certificate of optimality.
+"""The one loss behind every binary linear machine, and the certificate of optimality.
 
 For a row with score s = x . w, the loss is the largest value over lower <= b <= upper of
 
@@ -18,10 +18,6 @@ import numpy as np
 
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import item, store
-from fastsvm._solver.monitor import Monitor
-from fastsvm._solver.problem import Outcome
-
-_TINY = 1000
 
 
 class Loss(NamedTuple):
@@ -73,6 +69,11 @@ def best_coefficient(loss: Loss, row: int, residual: float, softness: float) -> 
     return -size if -size > lower else lower
 
 
+@inline
+def _is_free(loss: Loss, row: int, b: float) -> bool:
+    return (b != 0) & (item(loss.lower, row) < b) & (b < item(loss.upper, row))
+
+
 @jit
 def respond(loss: Loss, scores: np.ndarray, coef: np.ndarray, curvature: np.ndarray) -> float:
     """Return the total loss, and set each row's b, which is minus its slope, and its curvature."""
@@ -81,9 +82,8 @@ def respond(loss: Loss, scores: np.ndarray, coef: np.ndarray, curvature: np.ndar
         residual, softness = item(loss.target, row) - item(scores, row), item(loss.softness, row)
         b = best_coefficient(loss, row, residual, softness)
         total += b * (residual - 0.5 * softness * b) - loss.epsilon * abs(b)
-        is_free = (b != 0) & (item(loss.lower, row) < b) & (b < item(loss.upper, row))
         store(coef, row, b)
-        store(curvature, row, 1 / softness if is_free else 0.0)
+        store(curvature, row, 1 / softness if _is_free(loss, row, b) else 0.0)
     return total
 
 
@@ -107,9 +107,8 @@ def step_length(
             rate, softness = item(change, row), item(loss.softness, row)
             residual = item(loss.target, row) - item(scores, row) - t * rate
             b = best_coefficient(loss, row, residual, softness)
-            is_free = (b != 0) & (item(loss.lower, row) < b) & (b < item(loss.upper, row))
             first -= b * rate
-            second += is_free * rate * rate / softness
+            second += _is_free(loss, row, b) * rate * rate / softness
         if abs(first) <= 0.02 * t * second:
             return t - first / second if second > 0 else t
         low, high = (t, high) if first < 0 else (low, t)
@@ -122,49 +121,3 @@ def step_length(
 def inner(a: np.ndarray, b: np.ndarray) -> float:
     """Return a . b without BLAS, whose own threads would compete with ours."""
     return float(np.einsum("i,i->", a.ravel(), b.ravel()))
-
-
-class Progress:
-    """Keeps the best point and the best bound of one solve, and says when to stop."""
-
-    def __init__(
-        self, tol: float, max_iter: int, monitor: Monitor, size: int | tuple[int, ...]
-    ) -> None:
-        self.tol, self._max_iter, self._monitor = tol, max_iter, monitor
-        self.w, self.primal, self.dual = np.zeros(size), np.inf, 0.0
-        self.iterations, self.has_stalled = 0, False
-        #: The gap to stop at, which may be below what `tol` demands.
-        self.aim = tol
-
-    @property
-    def gap(self) -> float:
-        """The duality gap as a share of the primal."""
-        return max(0.0, 1 - self.dual / self.primal) if self.primal > 0 else 0.0
-
-    @property
-    def remaining(self) -> int:
-        """How many more iterations are allowed."""
-        return self._max_iter - self.iterations
-
-    def offer(self, w: np.ndarray, primal: float, dual: float) -> None:
-        """Hear of a point with its primal objective, and of a dual objective."""
-        if not np.isfinite(primal):
-            raise ValueError("The objective overflows float64. Scale the data, or lower C.")
-        if primal <= self.primal * (1 + 1e-14):  # within rounding, the later point is the better
-            self.w, self.primal = w.copy(), primal
-        self.dual = max(self.dual, dual)
-        self._monitor.report(self.gap, self.tol)
-
-    @property
-    def outcome(self) -> Outcome | None:
-        """Why to stop, or None to go on."""
-        outcome = Outcome.STALLED if self.has_stalled or self.gap < self.aim else None
-        if outcome is None and self._monitor.out_of_time():
-            outcome = Outcome.MAX_TIME
-        elif outcome is None and self.remaining <= 0:
-            outcome = Outcome.MAX_ITER
-        return Outcome.CONVERGED if outcome is not None and self.gap <= self.tol else outcome
-
-    def finish_exactly_if_tiny(self, values: int) -> None:
-        """On so few values the last digits cost nothing, and give equal problems equal models."""
-        self.aim = 0.0 if values <= _TINY else self.tol

@@ -11,7 +11,8 @@ import numpy as np
 
 from fastsvm._linear.design import Design
 from fastsvm._linear.directions import Lbfgs, Newton
-from fastsvm._linear.loss import Loss, Progress, inner, respond, step_length, total_loss
+from fastsvm._linear.loss import Loss, inner, respond, step_length, total_loss
+from fastsvm._linear.progress import Progress
 
 _SOFTNESS_FALL = 0.3
 _MOST_IDLE = 30

@@ -18,8 +18,9 @@ import numpy as np
 from fastsvm._compile.jit import jit
 from fastsvm._compile.simd import item, store
 from fastsvm._linear.design import Design, Table, add, dot
-from fastsvm._linear.loss import Loss, Progress, inner, total_loss
+from fastsvm._linear.loss import Loss, inner, total_loss
 from fastsvm._linear.primal import bound
+from fastsvm._linear.progress import Progress
 from fastsvm._linear.shuffle import shuffle
 
 # The items of `Walk.totals`.
@@ -61,7 +62,7 @@ def _sweep(
     damping, unit = _DAMPING * spread * (seen / totals[_ROWS]) ** 0.5, seen / totals[_ROWS]
     stepped, scale, total, weights = totals[_STEPPED], 1.0, 0.0, 0.0
     intercept, intercepts, v[last] = v[last], 0.0, 0.0
-    shuffle(rows, len(rows), random)
+    shuffle(rows, random)
     for row in rows:
         y, price = item(loss.target, row), item(loss.upper, row) - item(loss.lower, row)
         stepped += price

@@ -11,10 +11,10 @@ _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407  # Knuth's 64
 
 
 @inline
-def shuffle(order: np.ndarray, count: int, state: np.ndarray) -> None:
-    """Permute the first `count` items, advancing the generator `state[0]`."""
+def shuffle(order: np.ndarray, state: np.ndarray) -> None:
+    """Permute the items, advancing the generator `state[0]`."""
     bits = item(state, 0)
-    for k in range(count - 1, 0, -1):
+    for k in range(len(order) - 1, 0, -1):
         bits = bits * _MULTIPLIER + _INCREMENT
         swap(order, k, ((bits >> 33) & 0x7FFFFFFF) * (k + 1) >> 31)
     store(state, 0, bits)

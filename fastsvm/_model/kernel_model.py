@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fastsvm._data.algebra import product, shifted
 from fastsvm._data.checks import Objects, Rows
 from fastsvm._data.matrix import Csr, Matrix, as_csr, read_only
-from fastsvm._data.statistics import product, shifted
 from fastsvm._gram.expansion import Expansion
 from fastsvm._gram.formula import measures
 from fastsvm._gram.interface import FLOAT64, Source
 from fastsvm._gram.layout import CUSTOM, DOT
 from fastsvm._gram.python_kernel import PythonSource
 from fastsvm._gram.source import StoredSource, bind, bind_in_float32
+from fastsvm._model.kernel_kinds import is_precomputed, is_python_kernel
 from fastsvm._model.pairs import dual_line, join_classes, pair_numbers, undecided
 from fastsvm._model.streaming import Finish, stream
 from fastsvm.kernels import Kernel, Linear
@@ -61,25 +63,28 @@ class KernelModel:
         count, width = rows.shape
         if width == self.n_features:
             return self, rows
-        if isinstance(self.kernel, str) and width <= self.support.max(initial=0):
+        if is_precomputed(self.kernel) and width <= self.support.max(initial=0):
             raise ValueError(f"A precomputed kernel needs {self.n_features} columns, not {width}.")
-        if isinstance(self.kernel, str):
+        if is_precomputed(self.kernel):
             return dataclasses.replace(self, n_features=width), rows
         if width < self.n_features:
             return self, Rows(as_csr(rows.run(0, count)).with_width(self.n_features))
         vectors = as_csr(self.vectors).with_width(width)
         return dataclasses.replace(self, vectors=vectors, n_features=width), rows
 
+    @cached_property
+    def class_runs(self) -> list[slice]:
+        """Where each class's support vectors lie."""
+        return [slice(*ends) for ends in itertools.pairwise(np.cumsum([0, *self.n_support]))]
+
     def _coefficients_by_class(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield runs of support vectors, with the pair that each line of their dual belongs to."""
         if len(self.intercept) == 1:
             yield slice(None), np.zeros(1, np.int64)
             return
-        bounds = np.cumsum([0, *self.n_support])
-        for own in range(len(self.n_support)):
+        for own, members in enumerate(self.class_runs):
             others = np.delete(np.arange(len(self.n_support)), own)
-            pairs = pair_numbers(own, others, len(self.n_support))
-            yield slice(bounds[own], bounds[own + 1]), pairs
+            yield members, pair_numbers(own, others, len(self.n_support))
 
     @cached_property
     def hyperplanes(self) -> np.ndarray:
@@ -113,8 +118,7 @@ class KernelModel:
 
     def pair_coefficients(self, positive: int, negative: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the support vectors of two classes, and their coefficients in that pair."""
-        bounds = np.cumsum([0, *self.n_support])
-        first, second = (np.arange(bounds[c], bounds[c + 1]) for c in (positive, negative))
+        first, second = (np.r_[self.class_runs[c]] for c in (positive, negative))
         lines = dual_line(positive, negative), dual_line(negative, positive)
         coef = np.concatenate([self.dual_coef[lines[0], first], self.dual_coef[lines[1], second]])
         return np.concatenate([first, second]), coef
@@ -204,5 +208,5 @@ class KernelModel:
         if signs_only and rows.shape[0] * len(self.support) > _ROUGH_FROM_ENTRIES and self._rough:
             length = min(self._buffered_rows, self._rough[0].task_rows)
             return stream(rows, self._signs, finish, length, n_jobs)
-        in_python = not isinstance(self.kernel, (Kernel, str))
-        return stream(rows, self._values, finish, self._run_length, 1 if in_python else n_jobs)
+        n_jobs = 1 if is_python_kernel(self.kernel) else n_jobs
+        return stream(rows, self._values, finish, self._run_length, n_jobs)

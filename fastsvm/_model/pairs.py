@@ -7,6 +7,8 @@ b - 1 of the dual matrix if b > a, and in line b otherwise. These are scikit-lea
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from fastsvm._compile.jit import jit
@@ -37,8 +39,8 @@ def pair_numbers(a: np.ndarray | int, b: np.ndarray, count: int) -> np.ndarray:
     return first * (2 * count - first - 3) // 2 + second - 1
 
 
-def dual_line(own: int, other: int) -> int:
-    """Return the line of the dual matrix in which class `own` meets class `other`."""
+def dual_line(own: int, other: Any) -> Any:
+    """Return the line of the dual matrix in which class `own` meets each `other`."""
     return other - (other > own)
 
 

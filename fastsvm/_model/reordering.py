@@ -6,8 +6,9 @@ import dataclasses
 
 import numpy as np
 
+from fastsvm._model.kernel_kinds import is_precomputed
 from fastsvm._model.kernel_model import KernelModel
-from fastsvm._model.pairs import pair_numbers
+from fastsvm._model.pairs import dual_line, pair_numbers
 
 
 def pair_map(order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -18,19 +19,19 @@ def pair_map(order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def reordered(model: KernelModel, order: np.ndarray) -> KernelModel:
     """Return the model whose class k is `order[k]` of this one."""
-    bounds, vectors, blocks = np.cumsum([0, *model.n_support]), [], []
+    vectors, blocks = [], []
     for new, old in enumerate(order):
         others = np.delete(order, new)
         flips = np.where((np.delete(np.arange(len(order)), new) > new) == (others > old), 1.0, -1.0)
-        vectors.append(np.arange(bounds[old], bounds[old + 1]))
-        blocks.append(model.dual_coef[others - (others > old)][:, vectors[-1]] * flips[:, None])
+        vectors.append(np.r_[model.class_runs[old]])
+        blocks.append(model.dual_coef[dual_line(old, others)][:, vectors[-1]] * flips[:, None])
     rows, (pairs, signs), sigmoids = np.concatenate(vectors), pair_map(order), model.sigmoids
     if sigmoids is not None:
         sigmoids = sigmoids[pairs] * np.column_stack([abs(signs), signs])
     return dataclasses.replace(
         model,
         support=model.support[rows],
-        vectors=model.vectors if isinstance(model.kernel, str) else model.vectors[rows],
+        vectors=model.vectors if is_precomputed(model.kernel) else model.vectors[rows],
         n_support=model.n_support[order],
         dual_coef=np.hstack(blocks),
         intercept=model.intercept[pairs] * signs,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsvm._data.matrix import Csr
+from fastsvm._model.kernel_kinds import is_precomputed
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm._model.pairs import class_pairs, dual_line
 from fastsvm._model.probability import FOLDS, fit_sigmoid
@@ -70,9 +71,9 @@ class Trainee:
         """Make one side's variables with a fold, or -1, held out. With many pairs they are kept."""
         variables = self._made.get((members, sign, fold))
         if variables is None:
-            formulation, weights, _, _, calibration, _ = self.request
+            formulation, calibration = self.request.formulation, self.request.calibration
             rows = self._parts.members[members]
-            weights = weights[rows]
+            weights = self.request.weights[rows]
             if calibration is not None and fold >= 0:
                 weights = weights * (calibration.folds[rows] != fold)
             variables = formulation.variables(rows, self._parts.targets(members, sign), weights)
@@ -133,7 +134,7 @@ class Trainee:
         model = KernelModel(
             kernel,
             support.astype(np.int32),
-            np.empty((0, 0)) if isinstance(kernel, str) else X[support],
+            np.empty((0, 0)) if is_precomputed(kernel) else X[support],
             np.array([len(members) for members in by_class], np.int32),
             self._dual.take(support, axis=1),
             self._intercept,

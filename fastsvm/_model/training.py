@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fastsvm._data.algebra import shifted
 from fastsvm._data.matrix import as_dense
-from fastsvm._data.statistics import distant_origin, shifted
+from fastsvm._data.statistics import distant_origin
 from fastsvm._gram.interface import Source
 from fastsvm._gram.python_kernel import PythonSource
 from fastsvm._gram.source import StoredSource, require_symmetric

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._estimators.kernel_machine import DecisionValues, KernelMachine, Plan
+from fastsvm._model.kernel_kinds import is_precomputed
 from fastsvm._model.request import Calibration, Data, Request, Trained
 from fastsvm._model.training import train
 from fastsvm._search.study import Study, Trial
@@ -83,14 +84,14 @@ def _groups(study: Study, fits: Iterable[_Fit]) -> Iterator[list[_Fit]]:
 
 def _request_on_all_rows(study: Study, fit: _Fit, back: int) -> Request:
     (rows, test_rows), count = study.splits[fit.trial.split], len(study.X)
-    formulation, weights, _, _, calibration, _ = fit.plan.request
+    request, calibration = fit.plan.request, fit.plan.request.calibration
     if calibration is not None:
         folds = np.full(count, -1)
         folds[rows] = calibration.folds
         calibration = Calibration(folds, np.bincount(rows, calibration.weights, count))
     held_out = test_rows if study.judge_only_predicts else None
-    weights = np.bincount(rows, weights, count)
-    return Request(formulation, weights, back, None, calibration, held_out)
+    weights = np.bincount(rows, request.weights, count)
+    return Request(request.formulation, weights, back, calibration=calibration, held_out=held_out)
 
 
 def _on_all_rows(study: Study, fits: list[_Fit]) -> tuple[Data, list[Request]]:
@@ -115,7 +116,7 @@ def _on_own_rows(trained: Trained, rows: np.ndarray, count: int) -> Trained:
     """Number a model's support vectors by their places among the training rows."""
     places, model = np.zeros(count, np.int32), trained.model
     places[rows] = np.arange(len(rows))
-    width = len(rows) if isinstance(model.kernel, str) else model.n_features
+    width = len(rows) if is_precomputed(model.kernel) else model.n_features
     model = dataclasses.replace(model, support=places[model.support], n_features=width)
     return trained._replace(model=model)
 

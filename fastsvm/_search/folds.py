@@ -44,9 +44,8 @@ def make_splits(cv: Any, X: Any, y: Any, groups: Any, codes: np.ndarray) -> list
     if cv is None or isinstance(cv, (int, np.integer)):
         count = 5 if cv is None else int(cv)
         if not 2 <= count <= np.bincount(codes).max():
-            raise ValueError(
-                f"cv={cv} must be at least 2, and at most the rows of the largest class."
-            )
+            most = "the rows of the largest class" if codes.any() else "the number of rows"
+            raise ValueError(f"cv={cv} must be at least 2, and at most {most}.")
         if groups is not None:
             warn(f"groups is ignored with cv={cv}. Pass a splitter such as GroupKFold.")
         return splits_of(_unshuffled_folds(codes, count), count)

@@ -11,9 +11,9 @@ import numpy as np
 from fastsvm._data.targets import check_labels, check_vector, check_weights
 from fastsvm._errors import NotFittedError, compatible
 from fastsvm._estimators.base import available_if
-from fastsvm._estimators.kernel_machine import KernelMachine
-from fastsvm._estimators.rules import is_precomputed
-from fastsvm._parameters import BOOLEAN, Parameterised, clone
+from fastsvm._estimators.kernel_machine import KernelMachine, open_for
+from fastsvm._model.kernel_kinds import is_precomputed
+from fastsvm._parameters import BOOLEAN, Parameterised, Rule, clone
 from fastsvm._search import tasks
 from fastsvm._search.folds import make_splits
 from fastsvm._search.results import list_candidates, pass_on_troubles, tabulate
@@ -38,6 +38,20 @@ def _from_best(method: str) -> Any:
 
     call.__name__, call.__doc__ = method, f"Return `{method}` of the best estimator for X."
     return available_if(_best_lacks(method))(call)
+
+
+_EXECUTOR = Rule(
+    lambda value: value is None or isinstance(value, Executor),
+    "None or a concurrent.futures.Executor, such as a Dask client's get_executor()",
+)
+
+
+def _checked_truth(kind: str, scorer: Any, y: Any, weights: Any, count: int) -> tuple[Any, Any]:
+    """Return y and the weights. Only a user's scorer of a one-class machine can do without y."""
+    if y is None and kind == "outlier_detector" and scorer in OWN_SCORERS:
+        raise ValueError("This scoring needs y: 1 for each inlier and -1 for each outlier.")
+    y = None if y is None and kind == "outlier_detector" else check_vector(y, count)
+    return y, None if weights is None else check_weights(weights, count)
 
 
 class GridSearch(Parameterised):
@@ -104,6 +118,7 @@ class GridSearch(Parameterised):
                 f"GridSearch needs one of fastsvm's kernel machines, not {self.estimator!r}."
             )
         BOOLEAN.check(self, "refit", self.refit)
+        _EXECUTOR.check(self, "executor", self.executor)
         candidates = list_candidates(self.param_grid)
         estimators = [
             clone(self.estimator).set_params(**clone(candidate)) for candidate in candidates
@@ -128,12 +143,11 @@ class GridSearch(Parameterised):
     def _study(
         self, estimator: KernelMachine, X: Any, y: Any, sample_weight: Any, groups: Any
     ) -> Study:
-        rows, kind = estimator._open(X, estimator.kernel), estimator._estimator_type
+        rows, kind = open_for(estimator.kernel, X), estimator._estimator_type
         count, scorer = rows.shape[0], resolve_scorer(self.scoring, estimator)
         estimator._require_square_if_precomputed(rows.shape)
-        given_y, y = y, None if y is None and kind == "outlier_detector" else check_vector(y, count)
+        given_y, (y, weights) = y, _checked_truth(kind, scorer, y, sample_weight, count)
         codes = check_labels(y, count)[1] if kind == "classifier" else np.zeros(count, np.int64)
-        weights = None if sample_weight is None else check_weights(sample_weight, count)
         splits = make_splits(self.cv, X, y, groups, codes)
         # A user's scorer, or a subclass's `predict`, must be given the real rows.
         is_own = scorer in OWN_SCORERS and type(estimator).__module__ == "fastsvm"
@@ -186,8 +200,10 @@ class GridSearch(Parameterised):
         -------
         float
         """
-        best, y = self._best(), None if y is None else np.ravel(y)
-        return float(resolve_scorer(self.scoring, best)(best, X, y, sample_weight))
+        best = self._best()
+        scorer, count = resolve_scorer(self.scoring, best), best._open(X).shape[0]
+        truth = _checked_truth(best._estimator_type, scorer, y, sample_weight, count)
+        return float(scorer(best, X, *truth))
 
     @property
     def classes_(self) -> np.ndarray:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastsvm._data.targets import check_weights
+from fastsvm._estimators.scores import accuracy, labels_like
 
 #: Takes a fitted estimator, X, y, and weights or None.
 Scorer = Callable[[Any, Any, Any, Any], float]
@@ -20,17 +21,15 @@ def _own_score(model: Any, X: Any, y: Any, weights: Any) -> float:
     return model.score(X, y, weights)
 
 
-def _accuracy(model: Any, X: Any, y: Any, weights: Any) -> float:
-    return np.average(model.predict(X) == y, weights=weights)
-
-
 def _error(power: float, root: float, model: Any, X: Any, y: Any, weights: Any) -> float:
     return -(np.average(np.abs(model.predict(X) * 1.0 - y) ** power, weights=weights) ** root)
 
 
 def _by_class(measure: str, average: str, model: Any, X: Any, y: Any, weights: Any) -> float:
     """Precision, recall or F1 of the class 1, or averaged over the classes."""
-    labels, codes = np.unique(np.concatenate([y, model.predict(X)]), return_inverse=True)
+    predicted = model.predict(X)
+    both = np.concatenate([labels_like(predicted, y), predicted])
+    labels, codes = np.unique(both, return_inverse=True)
     (truth, guess), weights = codes.reshape(2, -1), check_weights(weights, len(y))
     actual, claimed = (np.bincount(side, weights, len(labels)) for side in (truth, guess))
     right = np.bincount(truth, weights * (truth == guess), len(labels))
@@ -64,20 +63,22 @@ def _log_likelihood(model: Any, X: Any, y: Any, weights: Any) -> float:
     return np.average(np.log(np.maximum(chances, np.finfo(float).eps)), weights=weights)
 
 
-_NAMED: dict[str, Scorer] = {
-    "accuracy": _accuracy,
+_FOR_CLASSES: dict[str, Scorer] = {
+    "accuracy": accuracy,
     "balanced_accuracy": partial(_by_class, "recall", "present"),
     "roc_auc": _roc_auc,
     "neg_log_loss": _log_likelihood,
+}
+_FOR_CLASSES |= {
+    f"{measure}_{average}".removesuffix("_binary"): partial(_by_class, measure, average)
+    for measure in ("precision", "recall", "f1")
+    for average in ("binary", "macro", "micro", "weighted")
+}
+_NAMED: dict[str, Scorer] = _FOR_CLASSES | {
     "r2": _own_score,
     "neg_mean_absolute_error": partial(_error, 1, 1),
     "neg_mean_squared_error": partial(_error, 2, 1),
     "neg_root_mean_squared_error": partial(_error, 2, 0.5),
-}
-_NAMED |= {
-    f"{measure}_{average}".removesuffix("_binary"): partial(_by_class, measure, average)
-    for measure in ("precision", "recall", "f1")
-    for average in ("binary", "macro", "micro", "weighted")
 }
 OWN_SCORERS = tuple(_NAMED.values())
 
@@ -105,7 +106,10 @@ def resolve_scorer(scoring: Any, estimator: Any) -> Scorer:
             raise ValueError(f"{type(estimator).__name__} has no score of its own: pass scoring=.")
         return _own_score
     if isinstance(scoring, str):
-        if scoring in _NAMED and (scoring != "r2" or estimator._estimator_type == "regressor"):
+        is_regressor = estimator._estimator_type == "regressor"
+        if is_regressor and scoring in _FOR_CLASSES:
+            raise ValueError(f"scoring={scoring!r} is for classes, not for a regressor. Try 'r2'.")
+        if scoring in _NAMED and (scoring != "r2" or is_regressor):
             return _NAMED[scoring]
         if importlib.util.find_spec("sklearn"):
             from sklearn.metrics import get_scorer, get_scorer_names

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsvm._data.matrix import as_dense
-from fastsvm._estimators.rules import is_precomputed
+from fastsvm._model.kernel_kinds import is_precomputed
 from fastsvm._search.folds import Split
 
 

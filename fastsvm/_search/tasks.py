@@ -11,6 +11,7 @@ from typing import Any
 from fastsvm._compile.threads import run_tasks
 from fastsvm._estimators.kernel_machine import KernelMachine
 from fastsvm._estimators.rules import RULES
+from fastsvm._model.kernel_kinds import is_python_kernel
 from fastsvm._search.evaluation import evaluate
 from fastsvm._search.study import Study, Trial
 from fastsvm._solver.problem import Settings
@@ -68,7 +69,7 @@ def _local_workers(rows: int, tasks: Sequence[Task]) -> int:
         workers = min(
             workers, settings.threads, settings.cache_bytes // (4 * rows * rows) or workers
         )
-        workers = 1 if estimator._has_python_kernel(estimator.kernel) else workers
+        workers = 1 if is_python_kernel(estimator.kernel) else workers
     return workers
 
 

@@ -207,3 +207,25 @@ def test_help_compiles_nothing_and_the_tools_need_no_scipy(tmp_path):
     """
     printed = run_python(code, tmp_path)
     assert "-log2c begin,end,step" in printed and printed.endswith("{0}\n")
+
+
+def test_a_class_without_weight_leaves_the_model(ours):
+    ours("train -w7 0 three model")
+    labels = re.search(r"label (.*)", Path("model").read_text())[1]
+    assert sorted(labels.split()) == ["-2", "5"]
+
+
+def test_errors_use_the_names_in_the_file_and_the_command(ours):
+    assert re.search(r"class -1 has .* class 1,", ours("train -s 1 -n 0.99 two", 1))
+    assert "-w7" in ours("train -w7 -1 three", 1)
+
+
+def test_earlier_grid_results_stay_until_there_are_new_ones(ours):
+    results, earlier = Path("two.out"), "log2c=0.0 rate=50.0"
+    results.write_text(earlier)
+    ours("grid -t 1 -d 9 -log2g 900,900,1 two", 1)
+    assert results.read_text() == earlier
+    ours("grid -log2c 0,1,1 -log2g null -resume two.out two")
+    assert re.fullmatch(rf"{earlier}\nlog2c=1.0 rate={NUMBER}\n", results.read_text())
+    ours("grid -log2c 2,2,1 -log2g null two")
+    assert re.fullmatch(rf"log2c=2.0 rate={NUMBER}\n", results.read_text())

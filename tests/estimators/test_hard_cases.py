@@ -253,7 +253,18 @@ def test_cache_size_is_only_a_ceiling(name, cache_size):
 
 def test_a_warning_turned_into_an_error_leaves_the_earlier_fit():
     model = SVC().fit(X, y)
-    before = model.dual_coef_
+    before = model._model
     with pytest.raises(fastsvm.ConvergenceWarning):
         model.set_params(max_iter=1).fit(X[:20], y[:20])
-    assert model.dual_coef_ is before and model.shape_fit_ == X.shape
+    assert model._model is before and model.shape_fit_ == X.shape
+
+
+@pytest.mark.parametrize("attribute", ["dual_coef_", "intercept_", "support_vectors_"])
+def test_an_edit_of_a_fitted_array_is_refused_rather_than_ignored(attribute):
+    with pytest.raises(ValueError, match="read-only"):
+        getattr(SVC().fit(X, y), attribute)[0] += 1
+
+
+def test_a_seed_beyond_numpys_range_is_named():
+    with pytest.raises(ValueError, match="random_state"):
+        SVC(random_state=2**32).fit(X, y)

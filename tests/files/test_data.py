@@ -139,3 +139,14 @@ def test_mutated_files_give_what_python_reads_or_a_clear_error():
         assert X.has_canonical_format and np.isfinite(X.data).all()
         results += 1
     assert results > 100
+
+
+def test_a_missing_folder_is_not_taken_for_a_file_name(tmp_path):
+    with pytest.raises(OSError, match="folder"):
+        dump_svmlight_file([[1.0]], [1], f"{tmp_path}/folder/")
+    assert not list(tmp_path.iterdir())
+
+
+def test_dumping_cannot_guess_the_first_index(tmp_path):
+    with pytest.raises(ValueError, match="zero_based"):
+        dump_svmlight_file([[1.0]], [1], tmp_path / "data", zero_based="auto")

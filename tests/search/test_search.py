@@ -249,3 +249,31 @@ def test_a_dask_cluster_gives_the_same_results_even_when_a_worker_dies(tmp_path)
             print(np.array_equal(labels.compute(), local.predict(X)), os.path.exists(marker))
     """
     assert run_python(code, tmp_path / "died") == "True\nTrue\nTrue True\n"
+
+
+@pytest.mark.parametrize("scoring", ["accuracy", "f1_macro", "roc_auc"])
+def test_a_regressor_cannot_be_scored_by_classes(scoring):
+    with pytest.raises(ValueError, match="not for a regressor"):
+        GridSearch(fastsvm.SVR(), GRID, scoring=scoring).fit(X, X[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("target", "weights", "cause"),
+    [(X[:, 0], -np.ones(120), "positive"), (X[1:, 0], None, "119"), (None, None, r"\by\b")],
+)
+def test_named_scores_check_their_input(target, weights, cause):
+    search = GridSearch(fastsvm.SVR(), {"C": [1]}, scoring="neg_mean_squared_error")
+    search.fit(X, X[:, 0])
+    for method in search.fit, search.score:
+        with pytest.raises(ValueError, match=cause):
+            method(X, target, weights)
+
+
+def test_a_bad_first_kernel_loses_no_other_candidate():
+    with pytest.warns(RuntimeWarning, match="1 of 2 candidates failed"):
+        assert GridSearch(SVC(), {"kernel": [None, "rbf"]}).fit(X, y).best_index_ == 1
+
+
+def test_only_an_executor_is_taken_as_one():
+    with pytest.raises(ValueError, match="get_executor"):
+        GridSearch(SVC(), GRID, executor="client").fit(X, y)

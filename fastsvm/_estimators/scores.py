@@ -1,0 +1,75 @@
+"""The `score` of classifiers and of regressors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastsvm._data.targets import check_targets, check_vector, check_weights
+from fastsvm._estimators.sklearn_glue import Scored
+
+
+def labels_like(predicted: np.ndarray, y: Any) -> np.ndarray:
+    """Return the true labels, once they are known to be comparable with the predicted ones."""
+    y = check_vector(y, len(predicted))
+    if isinstance(y[0], str) != isinstance(predicted[0], str):
+        raise ValueError(f"y has labels like {y[0]!r}, but the classes are like {predicted[0]!r}.")
+    return y
+
+
+def accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
+    """Return the weighted share of the rows whose label `model` predicts."""
+    predicted = model.predict(X)
+    is_right = predicted == labels_like(predicted, y)
+    return float(np.average(is_right, weights=check_weights(sample_weight, len(predicted))))
+
+
+class Classifier(Scored):
+    """The score of a classifier."""
+
+    _estimator_type = "classifier"
+    classes_: np.ndarray
+    predict: Callable[[Any], np.ndarray]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), optional
+
+        Returns
+        -------
+        float
+        """
+        return accuracy(self, X, y, sample_weight)
+
+
+class Regressor(Scored):
+    """The score of a regressor."""
+
+    _estimator_type = "regressor"
+    predict: Callable[[Any], np.ndarray]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the coefficient of determination, R squared.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), optional
+
+        Returns
+        -------
+        float
+        """
+        predicted = self.predict(X)
+        y, weights = check_targets(y, len(predicted)), check_weights(sample_weight, len(predicted))
+        residual = np.average((y - predicted) ** 2, weights=weights)
+        spread = np.average((y - np.average(y, weights=weights)) ** 2, weights=weights)
+        return float(1 - residual / spread) if spread else float(residual == 0)
