@@ -28,6 +28,7 @@ _BLOCK_GAP_SHARE, _LARGE_LEVEL_GAP_SHARE, _LARGE_LEVEL = 0.1, 0.3, 8192
 _WHOLE_GAP_SHARE = 1e-4  # float32 steering drifts, so even a whole level settles this often
 _COPY_FROM_COST = 2.0  # nanoseconds an entry, from which picking out cached ones is faster
 _READ_COST = 0.2
+_TASK_NANOSECONDS = 1e7
 
 
 class Level:
@@ -174,12 +175,15 @@ class CachedLevel(Level):
         length, source = len(self._products), self.source
         nanoseconds = length * (misses * source.cost + len(requests) * _READ_COST)
         threads = threads_for(nanoseconds, self._threads)
+        pieces = threads * min(4, 1 + int(nanoseconds / 1e6)) if threads > 1 else 1
+        width = whole_strips(-(-length // max(pieces, int(nanoseconds / _TASK_NANOSECONDS))))
 
-        def add_piece(piece: tuple[int, int]) -> None:
-            rows, tile = (evaluator, missing, requests, self._cache.rows), source.new_tile()
-            update.add_requests(*rows, *piece, tile, *source.tile_shape, self._products)
+        def add_piece(start: int) -> None:
+            stop, tile = min(start + width, length), source.new_tile()
+            rows = evaluator, missing, requests, self._cache.rows
+            update.add_requests(*rows, start, stop, tile, *source.tile_shape, self._products)
 
-        run_tasks(add_piece, update.pieces(length, nanoseconds, threads), threads)
+        run_tasks(add_piece, range(0, length, width), threads)
 
     def improve(self, stepper: Stepper, violators: Violators, goal: float) -> None:
         # Keeping the youngest free variables stops successive blocks from undoing each other.

@@ -2,26 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
-import math
-
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import fma, item, lanes, load, load_like, store, store_past_caches, widen
-from fastsvm._gram.layout import Evaluator, fill, whole_strips
-
-_SHORTEST_PIECE, _LONGEST_PIECE = 3e5, 1e7  # nanoseconds: worth handing out; prompt for Ctrl-C
-
-
-def pieces(length: int, nanoseconds: float, threads: int) -> list[tuple[int, int]]:
-    """Cut the columns of an update into runs, ever shorter so that the threads finish together."""
-    shortest = length * min(_SHORTEST_PIECE / nanoseconds, 1 / threads) if threads > 1 else length
-    longest, edges = length * _LONGEST_PIECE / nanoseconds, [0]
-    while (left := length - edges[-1]) > 0:
-        width = min(max(left / (2 * threads), shortest), longest)
-        edges.append(edges[-1] + min(whole_strips(math.ceil(width)), left))
-    return list(itertools.pairwise(edges))
+from fastsvm._gram.layout import Evaluator, fill
 
 
 @jit
