@@ -12,6 +12,7 @@ import numpy as np
 from fastsvm._cli.flags import Flag, UsageError, parse
 from fastsvm._cli.problem import TRAINING_FLAGS, load_problem
 from fastsvm._cli.validation import cross_validate
+from fastsvm._files.streams import is_plain_file
 from fastsvm._heat_map import draw_heat_map
 
 _USAGE = """grid [options] [training options] data_file
@@ -86,7 +87,7 @@ class _Scoreboard:
 
 def _prepare_for_results(path: str, keep: bool) -> None:
     """Empty the file, or else end its last line."""
-    if not os.path.isfile(path) or path.startswith(("/dev/std", "/dev/fd/")):
+    if not is_plain_file(path):
         return
     with open(path, "r+b" if keep else "w+b") as file:
         if file.read()[-1:] not in (b"", b"\n"):

@@ -66,10 +66,17 @@ def writing(path: Any) -> Iterator[IO[bytes]]:
         yield out
 
 
+def is_plain_file(path: str) -> bool:
+    """Whether `path` is, or would be made as, a file that can be replaced or emptied."""
+    is_device = path.startswith("/dev/") and not path.startswith("/dev/shm/")
+    if is_device or path.endswith(os.sep):
+        return False
+    return os.path.isfile(path) or not os.path.exists(path)
+
+
 @contextlib.contextmanager
 def _draft(path: str) -> Iterator[IO[bytes]]:
-    is_device = path.startswith("/dev/") and not path.startswith("/dev/shm/")
-    if is_device or path.endswith(os.sep) or (os.path.exists(path) and not os.path.isfile(path)):
+    if not is_plain_file(path):
         with open(path, "ab") as stream:  # a device or a pipe cannot be replaced; a folder fails
             yield stream
         return

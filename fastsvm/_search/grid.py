@@ -13,7 +13,7 @@ from fastsvm._errors import NotFittedError, compatible
 from fastsvm._estimators.base import available_if
 from fastsvm._estimators.kernel_machine import KernelMachine, open_for
 from fastsvm._model.kernel_kinds import is_precomputed
-from fastsvm._parameters import BOOLEAN, Parameterised, Rule, clone
+from fastsvm._parameters import BOOLEAN, NONE, Parameterised, Rule, clone
 from fastsvm._search import tasks
 from fastsvm._search.folds import make_splits
 from fastsvm._search.results import list_candidates, pass_on_troubles, tabulate
@@ -40,9 +40,9 @@ def _from_best(method: str) -> Any:
     return available_if(_best_lacks(method))(call)
 
 
-_EXECUTOR = Rule(
-    lambda value: value is None or isinstance(value, Executor),
-    "None or a concurrent.futures.Executor, such as a Dask client's get_executor()",
+_EXECUTOR = NONE | Rule(
+    lambda value: isinstance(value, Executor),
+    "a concurrent.futures.Executor, such as a Dask client's get_executor()",
 )
 
 

@@ -253,10 +253,11 @@ def test_cache_size_is_only_a_ceiling(name, cache_size):
 
 def test_a_warning_turned_into_an_error_leaves_the_earlier_fit():
     model = SVC().fit(X, y)
-    before = model._model
+    before, coef = model._model, model.dual_coef_
     with pytest.raises(fastsvm.ConvergenceWarning):
         model.set_params(max_iter=1).fit(X[:20], y[:20])
     assert model._model is before and model.shape_fit_ == X.shape
+    assert np.shares_memory(model.dual_coef_, coef) and np.array_equal(model.dual_coef_, coef)
 
 
 @pytest.mark.parametrize("attribute", ["dual_coef_", "intercept_", "support_vectors_"])
