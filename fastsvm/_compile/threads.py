@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
@@ -91,9 +92,11 @@ def run_tasks(function: Callable[[Task], object], tasks: Sequence[Task], threads
         finally:
             _local.failures = outer
 
-    helpers: list[Future[None]] = []
+    # The pool holds a job until its thread next runs, which may be long after this call. Held only
+    # weakly, the work and a fit's memory behind it are let go on return.
+    job, helpers = weakref.ref(work), list[Future[None]]()
     try:
-        helpers.extend(_pool.submit(work) for _ in range(min(threads, len(tasks)) - 1))
+        helpers.extend(_pool.submit(_help, job) for _ in range(min(threads, len(tasks)) - 1))
         work()
         _join(helpers)
     except BaseException as failure:
@@ -111,6 +114,11 @@ def touch_pages(memory: np.ndarray, threads: int) -> None:
     if threads > 1 and memory.nbytes > _HUGE_PAGE_BYTES:
         marks = memory[:: _PAGE_BYTES // memory.itemsize]
         run_tasks(lambda share: share.fill(0), np.array_split(marks, threads), threads)
+
+
+def _help(job: weakref.ref[Callable[[], None]]) -> None:
+    if (work := job()) is not None:
+        work()
 
 
 def _join(helpers: list[Future[None]]) -> None:

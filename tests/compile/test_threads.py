@@ -1,9 +1,12 @@
 import os
 import threading
 import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from fastsvm._compile import threads
 from fastsvm._compile.threads import checkpoint, run_tasks, thread_count
 
 
@@ -37,6 +40,23 @@ def test_a_failure_stops_the_other_tasks_before_it_is_raised():
     with pytest.raises(ZeroDivisionError):
         run_tasks(work, range(2), 2)
     assert stopped == [1]
+
+
+def test_a_helper_that_has_yet_to_wake_keeps_nothing_alive(monkeypatch):
+    class Payload:
+        def __call__(self, task):
+            pass
+
+    with ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(threads, "_pool", pool)
+        wake, function, tasks = threading.Event(), Payload(), [Payload(), Payload()]
+        pool.submit(wake.wait, 60)
+        references = [weakref.ref(payload) for payload in (function, *tasks)]
+        run_tasks(function, tasks, 2)
+        del function, tasks
+        alive = [reference() for reference in references]
+        wake.set()
+    assert alive == [None, None, None]
 
 
 @pytest.mark.parametrize("limit", ["NUMBA_NUM_THREADS", "OMP_NUM_THREADS"])
