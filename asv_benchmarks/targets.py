@@ -45,11 +45,15 @@ def start_up():
 
 def latency():
     data, iris = workloads.load("svmguide1"), datasets.load_iris(return_X_y=True)
-    for library in fastsvm, svm, fastsvm, svm:  # twice, since the machine's speed drifts
-        model, row = workloads.build("svmguide1", library).fit(data.X, data.y), data.X_test[:1]
-        actions = lambda m=model, r=row: m.predict(r), lambda lib=library: lib.SVC().fit(*iris)
-        one, fit = (min(timeit.repeat(action, number=20, repeat=30)) / 20e-6 for action in actions)
-        print(f"{library.__name__}: one row {one:.1f} us, fitting iris {fit:.0f} us")
+    models = [workloads.build("svmguide1", lib).fit(data.X, data.y) for lib in (fastsvm, svm)]
+    for title, number, actions in (
+        ("one row", 100, [partial(model.predict, data.X_test[:1]) for model in models]),
+        ("fitting iris", 10, [lambda lib=lib: lib.SVC().fit(*iris) for lib in (fastsvm, svm)]),
+    ):
+        # The libraries take turns, since the machine's speed drifts.
+        rounds = [[timeit.timeit(action, number=number) for action in actions] for _ in range(200)]
+        ours, theirs = np.min(rounds, axis=0) * 1e6 / number
+        print(f"{title}: {ours:.1f} us, scikit-learn {theirs:.1f} us, {theirs / ours:.1f}x")
 
 
 def rates():

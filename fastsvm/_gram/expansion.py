@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -83,34 +84,32 @@ class Expansion:
             -(-int(_TASK_NANOSECONDS / row_cost + 1) // height) * height, self.columns.most_rows
         )
 
-    def _add(
-        self, evaluator: Evaluator, ids: np.ndarray, out: np.ndarray, tile: Any = None
-    ) -> None:
-        """Add the sums for the queries `ids` to `out[query, segment, row of weights]`."""
-        tile = self.source.new_tile() if tile is None else tile
-        add_sums(evaluator, ids, self._weights, self._bounds, tile, *self.source.tile_shape, out)
+    def _adder(self, evaluator: Evaluator, ids: np.ndarray) -> Callable[[np.ndarray], None]:
+        """Return what adds the sums for queries `ids` to `out[query, segment, row of weights]`."""
+        tile = self.source.new_tile(), *self.source.tile_shape
+        return partial(add_sums, evaluator, ids, self._weights, self._bounds, *tile)
 
     def at_rows(self, X: Any) -> np.ndarray:
         """Return the sums at new rows."""
-        out = np.zeros((len(X), *self.shape))
-        if len(out) == 1 and self.source.reads_in_place and type(X) is np.ndarray:
-            self._add_one_row(X, out)
-        else:
-            evaluator, _alive = self.columns.against(X)
-            self._add(evaluator, np.arange(len(X)), out)
+        if len(X) == 1 and self.source.reads_in_place and type(X) is np.ndarray:
+            return self._at_one_row(X)
+        (evaluator, _alive), out = self.columns.against(X), np.zeros((len(X), *self.shape))
+        self._adder(evaluator, np.arange(len(X)))(out)
         return out
 
-    def _add_one_row(self, X: np.ndarray, out: np.ndarray) -> None:
+    def _at_one_row(self, X: np.ndarray) -> np.ndarray:
         """Setting up costs more than one row's sums, so each set-up is kept for the next caller."""
         try:
             set_up = self._idle.pop()
         except IndexError:
             row = np.empty(X.shape)
-            set_up = row, *self.columns.against(row), np.arange(1), self.source.new_tile()
-        row, evaluator, _, ids, tile = set_up
-        row[...] = X
-        self._add(evaluator, ids, out, tile)
+            evaluator, alive = self.columns.against(row)
+            set_up = row, self._adder(evaluator, np.arange(1)), np.zeros((1, *self.shape)), alive
+        row, add_to, zeros, _ = set_up
+        row[...], out = X, zeros.copy()
+        add_to(out)
         self._idle.append(set_up)
+        return out
 
     def at_samples(self, ids: np.ndarray, threads: int) -> np.ndarray:
         """Return the sums at the source's own samples `ids`."""
@@ -118,7 +117,7 @@ class Expansion:
 
         def work(start: int) -> None:
             part = slice(start, start + self.task_rows)
-            self._add(*self.columns.serve(ids[part]), out[part])
+            self._adder(*self.columns.serve(ids[part]))(out[part])
 
         if self._bounds[-1]:
             threads = threads if self.source.is_compiled else 1

@@ -165,7 +165,7 @@ class KernelModel:
 
     def _joined(self, sums: np.ndarray) -> np.ndarray:
         if len(self.intercept) == 1:
-            return sums[:, 0] + self.intercept
+            return sums[:, 0] + self.intercept[None]  # equal shapes spare one row a broadcast
         values = np.empty((len(sums), len(self.intercept)))
         join_classes(sums, np.array(self.intercept), values)
         return values

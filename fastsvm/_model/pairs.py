@@ -15,6 +15,7 @@ from fastsvm._compile.jit import jit
 
 MOST_CLASSES = 2000
 _MOST_COEFFICIENTS = 2**30
+_ZERO = np.array(0.0)  # NumPy would convert a float on every call
 
 
 def require_room_for_pairs(classes: int, rows: int) -> None:
@@ -91,5 +92,5 @@ def undecided(values: np.ndarray, doubt: np.ndarray, count: int) -> np.ndarray:
 def winners(values: np.ndarray, count: int, break_ties: bool = False) -> np.ndarray:
     """Return each row's class. A zero favours the later class, and tied votes the first."""
     if count == 2:
-        return (values[:, 0] >= 0.0).view(np.int8)
+        return (values[:, 0] >= _ZERO).astype(np.intp)
     return class_scores(values, count, break_ties).argmax(axis=1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from fastsvm._compile.threads import run_tasks, thread_count
 from fastsvm._data.checks import Objects, Rows, all_finite
 
+Values = Callable[[Any], np.ndarray]
 Finish = Callable[[np.ndarray], np.ndarray]
 
 _LEAST_SHARE = 48  # of the longest run: anything shorter is not worth a thread
@@ -22,29 +24,32 @@ def only_column(values: np.ndarray) -> np.ndarray:
 
 
 def stream(
-    rows: Rows | Objects,
-    values_of: Callable[[Any], np.ndarray],
-    finish: Finish,
-    longest_run: int,
-    n_jobs: int | None,
+    rows: Rows | Objects, values_of: Values, finish: Finish, longest_run: int, n_jobs: int | None
 ) -> np.ndarray:
     """Return `finish(values_of(run))` for all the runs of `rows`, joined."""
-
-    def compute(start: int, stop: int) -> np.ndarray:
-        values = values_of(rows.run(start, stop))
-        if not all_finite(values):
-            row = start + int(np.argmin(np.isfinite(values).all(axis=1)))
-            raise ValueError(
-                f"The decision value of row {row} overflows float64. Scale the features."
-            )
-        return finish(values)
-
     count = rows.shape[0]
     if count * _LEAST_SHARE <= longest_run:
-        return compute(0, count)
+        return _finished(rows, values_of, finish, 0, count)
     threads = thread_count(n_jobs) if count * _LEAST_SHARE > 2 * longest_run else 1
     length = max(min(longest_run, -(-count // (4 * threads))), longest_run // _LEAST_SHARE, 1)
-    out: list[np.ndarray] = []
+    return _joined_runs(partial(_finished, rows, values_of, finish), count, length, threads)
+
+
+def _finished(
+    rows: Rows | Objects, values_of: Values, finish: Finish, start: int, stop: int
+) -> np.ndarray:
+    values = values_of(rows.run(start, stop))
+    if not all_finite(values):
+        row = start + int(np.argmin(np.isfinite(values).all(axis=1)))
+        raise ValueError(f"The decision value of row {row} overflows float64. Scale the features.")
+    return finish(values)
+
+
+def _joined_runs(
+    compute: Callable[[int, int], np.ndarray], count: int, length: int, threads: int
+) -> np.ndarray:
+    """Write every run's result into one array, whose type the first to end decides."""
+    out, lock = list[np.ndarray](), threading.Lock()
 
     def work(start: int) -> None:
         part = compute(start, start + length)
@@ -53,6 +58,5 @@ def stream(
                 out.append(np.empty((count, *part.shape[1:]), part.dtype))
         out[0][start : start + length] = part
 
-    lock = threading.Lock()
     run_tasks(work, range(0, count, length), threads)
     return out[0]
