@@ -26,6 +26,7 @@ import fastsvm
 from fastsvm._compile.threads import run_tasks
 
 FASHION = "/usr/share/datasets/fashion-mnist/train-{}-ubyte.gz"
+PIXELS = {"C": 10, "gamma": 0.01}
 
 
 def start_up():
@@ -99,9 +100,9 @@ def _two_classes(rows):
     return centres[cluster] + random.randn(rows, 20), cluster % 2
 
 
-def _fashion_mnist():
+def _fashion_mnist(dtype=float):
     with gzip.open(FASHION.format("images-idx3")) as images:
-        X = np.frombuffer(images.read(), np.uint8, offset=16).reshape(-1, 784) / 255
+        X = np.frombuffer(images.read(), np.uint8, offset=16).reshape(-1, 784) / dtype(255)
     with gzip.open(FASHION.format("labels-idx1")) as labels:
         return X, np.frombuffer(labels.read(), np.uint8, offset=8)
 
@@ -145,7 +146,8 @@ def scale():
     for part, *arguments in (
         (_fit_at_scale, "30,000 x 20", partial(_two_classes, 30_000), {"gamma": 0.025}, False),
         (_fit_at_scale, "300,000 x 20", partial(_two_classes, 300_000), {"gamma": 0.025}, True),
-        (_fit_at_scale, "Fashion-MNIST", _fashion_mnist, {"C": 10, "gamma": 0.01}, True),
+        (_fit_at_scale, "Fashion-MNIST", _fashion_mnist, PIXELS, True),
+        (_fit_at_scale, "The same in float32", partial(_fashion_mnist, np.float32), PIXELS, False),
         (_stream,),
     ):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

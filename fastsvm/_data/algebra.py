@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from typing import TypeVar
+
 import numpy as np
 
 from fastsvm._compile.jit import jit
 from fastsvm._compile.simd import item, store
-from fastsvm._data.matrix import Csr, Matrix, read_only
+from fastsvm._data.matrix import Csr, Matrix, Narrow, as_dense, read_only
+
+Shiftable = TypeVar("Shiftable", bound=Matrix | Narrow)
 
 
-def shifted(X: Matrix, origin: Csr | None) -> Matrix:
+def shifted(X: Shiftable, origin: Csr | None) -> Shiftable | Matrix:
     """Return X with the row `origin` subtracted from every row."""
     if origin is None:
         return X
     if not isinstance(X, Csr):
-        return X - origin.toarray()
+        return as_dense(X) - origin.toarray()
     rows = np.concatenate([X.entry_rows(), np.repeat(np.arange(len(X)), len(origin.data))])
     columns = np.concatenate([X.indices, np.tile(origin.indices, len(X))])
     values = np.concatenate([X.data, np.tile(-origin.data, len(X))])

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastsvm._compile.jit import jit
 from fastsvm._compile.simd import item
-from fastsvm._data.matrix import Csr, Matrix
+from fastsvm._data.matrix import Csr, Matrix, Narrow, runs
 
 
 def is_sparse(X: Any) -> bool:
@@ -151,6 +151,15 @@ class Rows:
         raise _non_finite_error(
             "X", X.data[k], f"row {start + X.entry_rows()[k]}, column {X.indices[k]}"
         )
+
+    def whole(self) -> Matrix | Narrow:
+        """Check all the rows and return them, without widening an array of a small type."""
+        X = self._X
+        if type(X) is not np.ndarray or X.dtype.kind not in "biuf" or X.itemsize >= 8:
+            return self.run(0, self.shape[0])
+        for run in runs(X):
+            self.run(run.start, run.stop)
+        return Narrow(X)
 
 
 class Objects:

@@ -6,11 +6,10 @@ import numpy as np
 
 from fastsvm._compile.jit import jit
 from fastsvm._compile.simd import item
-from fastsvm._data.matrix import Csr, Matrix, read_only, stored_values
+from fastsvm._data.matrix import Csr, Matrix, Narrow, read_only, run_length, runs, stored_values
 
 _NO_INDICES = read_only(np.empty(0, np.int64))
 _MIX_COLUMN, _MIX_VALUE = 0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9
-_COMPARED_VALUES = 2**18
 
 
 @jit
@@ -25,8 +24,10 @@ def _hash_rows(bits: np.ndarray, indices: np.ndarray, indptr: np.ndarray, out: n
         out[row] = total
 
 
-def row_hashes(X: Matrix) -> np.ndarray:
+def row_hashes(X: Matrix | Narrow) -> np.ndarray:
     """Return 64 bits for each row. Stored hashes are compared with these, so they cannot change."""
+    if isinstance(X, Narrow):
+        return np.concatenate([row_hashes(X[run]) for run in runs(X)])
     if isinstance(X, Csr):
         indices, indptr = read_only(X.indices), X.indptr
     else:
@@ -36,9 +37,9 @@ def row_hashes(X: Matrix) -> np.ndarray:
     return hashes
 
 
-def fingerprint(values: Matrix) -> int:
+def fingerprint(values: Matrix | Narrow) -> int:
     """Return one hash of a matrix or a vector, which depends on the order of its rows."""
-    if isinstance(values, Csr) or values.ndim == 2:
+    if not isinstance(values, np.ndarray) or values.ndim == 2:
         values = row_hashes(values) >> 11  # 53 bits, which float64 holds exactly
     return int(row_hashes(values.astype(np.float64)[None])[0]) ^ len(values)
 
@@ -50,7 +51,7 @@ def _are_equal(A: Matrix, B: Matrix) -> bool:
     return np.array_equal(stored_values(A), stored_values(B))
 
 
-def representatives(X: Matrix) -> np.ndarray:
+def representatives(X: Matrix | Narrow) -> np.ndarray:
     """Return for each row one that equals it, the same for all its repeats."""
     hashes = row_hashes(X)
     order = np.argsort(hashes)
@@ -60,7 +61,7 @@ def representatives(X: Matrix) -> np.ndarray:
         return same
     same[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=len(X)))
     repeats = np.flatnonzero(same != np.arange(len(X)))
-    step = 1 + _COMPARED_VALUES * len(X) // max(len(stored_values(X)), 1)
+    step = run_length(X)
     for rows in np.split(repeats, range(step, len(repeats), step)):
         if not _are_equal(X[rows], X[same[rows]]):  # the hashes collided
             same[rows] = rows

@@ -1,4 +1,4 @@
-"""The two layouts that checked data has: a C-ordered float64 array, or canonical CSR."""
+"""The layouts of checked data: a C-ordered float64 array, canonical CSR, or a narrow array."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+
+_RUN_VALUES = 2**17
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ class Csr:
     def from_dense(cls, X: np.ndarray) -> Csr:
         """Keep the non-zeros of an array."""
         places = np.flatnonzero(X != 0)
-        values, indptr = X.take(places), np.searchsorted(places, np.arange(len(X) + 1) * X.shape[1])
+        values = X.take(places).astype(np.float64, copy=False)
+        indptr = np.searchsorted(places, np.arange(len(X) + 1) * X.shape[1])
         places -= np.repeat(np.arange(len(X)) * X.shape[1], np.diff(indptr))
         return cls(values, places, indptr, (len(X), X.shape[1]))
 
@@ -110,14 +113,52 @@ class Csr:
 Matrix: TypeAlias = np.ndarray | Csr
 
 
-def as_dense(X: Matrix) -> np.ndarray:
+class Narrow:
+    """A checked array of a smaller type than float64, whose rows are widened as they are taken.
+
+    It spares a large fit a copy that is twice its input or more. It is no array itself, so that
+    compiled code cannot be given its bytes by mistake.
+    """
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array, self.shape = array, array.shape
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        if isinstance(rows, slice):
+            return self.array[rows].astype(np.float64, "C")
+        wide = np.empty((len(rows), self.shape[1]))
+        for run in runs(wide):
+            wide[run] = self.array[rows[run]]
+        return wide
+
+    def toarray(self) -> np.ndarray:
+        """Return all the rows."""
+        return self[:]
+
+
+def run_length(X: Matrix | Narrow) -> int:
+    """Return how many of X's rows make a small temporary."""
+    values = len(X.data) if isinstance(X, Csr) else X.shape[0] * X.shape[1]
+    return 1 + _RUN_VALUES * len(X) // max(values, 1)
+
+
+def runs(X: Matrix | Narrow) -> list[slice]:
+    """Cut X into runs of `run_length`."""
+    length = run_length(X)
+    return [slice(start, start + length) for start in range(0, len(X), length)]
+
+
+def as_dense(X: Matrix | Narrow) -> np.ndarray:
     """Return `X` as an array."""
-    return X.toarray() if isinstance(X, Csr) else X
+    return X if isinstance(X, np.ndarray) else X.toarray()
 
 
-def as_csr(X: Matrix) -> Csr:
+def as_csr(X: Matrix | Narrow) -> Csr:
     """Return `X` as sparse rows."""
-    return X if isinstance(X, Csr) else Csr.from_dense(X)
+    return X if isinstance(X, Csr) else Csr.from_dense(X.array if isinstance(X, Narrow) else X)
 
 
 def stored_values(X: Matrix) -> np.ndarray:

@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastsvm._data.matrix import Csr, Matrix, stored_values
-
-_CHUNK = 2**16
+from fastsvm._data.matrix import Csr, Matrix, Narrow, runs, stored_values
 
 
-def variance(X: Matrix) -> float:
+def variance(X: Matrix | Narrow) -> float:
     """Return the variance of all of X's values, or zero if that is only rounding noise."""
-    values, size = stored_values(X), X.shape[0] * X.shape[1]
+    size = X.shape[0] * X.shape[1]
     with np.errstate(over="ignore", invalid="ignore"):
-        mean = values.sum() / size
-        squares = (size - len(values)) * mean * mean
-        for start in range(0, len(values), _CHUNK):
-            squares += np.square(values[start : start + _CHUNK] - mean).sum()
+        mean = sum(stored_values(X[run]).sum() for run in runs(X)) / size
+        squares = (size - len(X.data)) * mean * mean if isinstance(X, Csr) else 0.0
+        squares += sum(np.square(stored_values(X[run]) - mean).sum() for run in runs(X))
     result = float(squares / size)
     return 0.0 if result**0.5 <= 8 * np.finfo(np.float64).eps * abs(mean) < np.inf else result
 
 
-def column_ranges(X: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def column_ranges(X: Matrix | Narrow) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the columns that are stored, with the least and the greatest value of each."""
     if not isinstance(X, Csr):
-        return np.arange(X.shape[1]), X.min(axis=0), X.max(axis=0)
+        array = X.array if isinstance(X, Narrow) else X
+        return (
+            np.arange(X.shape[1]),
+            array.min(axis=0).astype(float),
+            array.max(axis=0).astype(float),
+        )
     columns, places, counts = np.unique(X.indices, return_inverse=True, return_counts=True)
     least = np.where(counts < len(X), 0.0, np.inf)
     greatest = -least
@@ -33,7 +35,7 @@ def column_ranges(X: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return columns, least, greatest
 
 
-def distant_origin(X: Matrix) -> Csr | None:
+def distant_origin(X: Matrix | Narrow) -> Csr | None:
     """Return a row to subtract from X if some columns lie far from zero for their spread."""
     spaced = X[np.arange(0, len(X), len(X) // 64 + 1)]
     columns, least, greatest = column_ranges(spaced)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from fastsvm._data.matrix import Csr
 from fastsvm._data.statistics import column_ranges
 from fastsvm._solver.problem import Outcome
 
@@ -16,7 +15,7 @@ _DWARFS = 100.0
 
 def scaling_advice(X: Any) -> str | None:
     """Name the column that dwarfs the others, or the size of them all, if that is a problem."""
-    if not isinstance(X, Csr) and X.ndim != 2:
+    if len(X.shape) != 2:
         return None
     columns, least, greatest = column_ranges(X)
     sizes = np.maximum(np.abs(least), np.abs(greatest))

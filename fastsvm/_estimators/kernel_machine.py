@@ -101,9 +101,10 @@ class KernelMachine(Estimator):
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> Trained:
         self._check_parameters()
         monitor = Monitor(self.max_time, bool(self.verbose))
-        rows = open_for(self.kernel, X)
-        plan = self._formulate(self._plan(rows.run(0, rows.shape[0]), y, sample_weight))
-        plan.attributes.update(self._describe_input(X, rows.shape))
+        is_python = is_python_kernel(self.kernel)
+        checked = rows_or_objects(X).run(0, 2**62) if is_python else Rows(X).whole()
+        plan = self._formulate(self._plan(checked, y, sample_weight))
+        plan.attributes.update(self._describe_input(X, checked.shape))
         if self.warm_start and self._can_continue(plan):
             plan = plan._replace(request=plan.request._replace(previous=self._model))
         (trained,) = train(plan.kernel, plan.data, [plan.request], self._settings(), monitor)

@@ -141,10 +141,19 @@ class Source:
     @property
     def exact(self) -> Source:
         """The same kernel and data in float64."""
-        return self if self.dtype == FLOAT64 else self._in_float64
+        return self if self.dtype == FLOAT64 else self._all_in_float64
+
+    def exact_for(self, ids: np.ndarray) -> tuple[Source, np.ndarray]:
+        """Return a float64 source that need only have the samples `ids`, and their ids in it."""
+        if self.dtype == FLOAT64:
+            return self, ids
+        return self._in_float64(ids), np.arange(len(ids))
 
     @cached_property
-    def _in_float64(self) -> Source:
+    def _all_in_float64(self) -> Source:
+        return self._in_float64(slice(None))
+
+    def _in_float64(self, ids: slice | np.ndarray) -> Source:
         raise NotImplementedError
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastsvm._data.matrix import Csr, Matrix, as_csr, as_dense, read_only
+from fastsvm._data.matrix import Csr, Matrix, Narrow, as_csr, as_dense, read_only
 from fastsvm._gram import layout
 from fastsvm._gram.dense import measure_dense, pack_dense
 from fastsvm._gram.formula import (
@@ -42,7 +42,7 @@ class DenseSource(Source):
     pack_routine = staticmethod(pack_dense)
     measure_routine = staticmethod(measure_dense)
 
-    def __init__(self, formula: Formula, X: np.ndarray, dtype: np.dtype) -> None:
+    def __init__(self, formula: Formula, X: np.ndarray | Narrow, dtype: np.dtype) -> None:
         self.X, self.formula, self.dtype, self.panel_width = X, formula, dtype, X.shape[1]
         custom = layout.CUSTOM in measures(formula)
         self.cost = (0.3 + X.shape[1] / 36) * dtype.itemsize / 4 * (12 if custom else 1)
@@ -60,11 +60,12 @@ class DenseSource(Source):
         self.samples = layout.dense_samples(self._working, norms)
         self.reads_in_place = dtype == FLOAT64 and norms is None
 
-    def _rounded(self, X: np.ndarray) -> np.ndarray:
+    def _rounded(self, X: np.ndarray | Narrow) -> np.ndarray:
         if self.dtype == FLOAT64:
-            return X
+            return as_dense(X)
+        given, out = X.array if isinstance(X, Narrow) else X, np.empty(X.shape, FLOAT32)
         with np.errstate(over="ignore", invalid="ignore"):
-            return np.subtract(X, self._origin, out=np.empty(X.shape, FLOAT32), casting="same_kind")
+            return np.subtract(given, self._origin, out=out, dtype=FLOAT64, casting="same_kind")
 
     def _by_norms(self, formula: Formula) -> Formula:
         """Turn squared distances into dot products where that loses few digits."""
@@ -90,9 +91,8 @@ class DenseSource(Source):
         radius = 0.0 if exact_distances else math.sqrt(self.squared_norms.max())
         return amplification(self.formula, radius, self.panel_width, by_norms=False)
 
-    @cached_property
-    def _in_float64(self) -> Source:
-        return DenseSource(self._given_formula, self.X, FLOAT64)
+    def _in_float64(self, ids: slice | np.ndarray) -> Source:
+        return DenseSource(self._given_formula, self.X[ids], FLOAT64)
 
 
 class MeasuredDiagonal(Source):
@@ -164,9 +164,8 @@ class SparseSource(Source):
             return min(amplification(self.formula, radius, 1, by_norms=True), 64.0)
         return amplification(self.formula, radius, len(self.X.data) / len(self.X), by_norms=True)
 
-    @cached_property
-    def _in_float64(self) -> Source:
-        return SparseSource(self.formula, self.X, FLOAT64, self._vocabulary)
+    def _in_float64(self, ids: slice | np.ndarray) -> Source:
+        return SparseSource(self.formula, self.X[ids], FLOAT64, self._vocabulary)
 
 
 class StoredSource(Source):
@@ -202,9 +201,8 @@ class StoredCopy(StoredSource):
     def representatives(self) -> np.ndarray:
         return self._original.representatives
 
-    @cached_property
-    def _in_float64(self) -> Source:
-        return self._original.exact
+    def _in_float64(self, ids: slice | np.ndarray) -> Source:
+        return self._original._in_float64(ids)
 
 
 def require_symmetric(gram: np.ndarray, what: str) -> None:
@@ -222,11 +220,11 @@ def require_symmetric(gram: np.ndarray, what: str) -> None:
             )
 
 
-def _is_better_sparse(X: Matrix) -> bool:
+def _is_better_sparse(X: Matrix | Narrow) -> bool:
     """Whether X is mostly zeros. An array must also be large, and lose few digits to its norms."""
     if isinstance(X, Csr):
         return len(X.data) < _DENSE_FROM_SHARE * X.shape[0] * X.shape[1]
-    if X.size < _SPARSE_FROM_SIZE or X.shape[1] < _SPARSE_FROM_WIDTH:
+    if X.shape[0] * X.shape[1] < _SPARSE_FROM_SIZE or X.shape[1] < _SPARSE_FROM_WIDTH:
         return False
     sample = X[:: len(X) // 128 + 1]
     if np.count_nonzero(sample) > _SPARSE_UP_TO_SHARE * sample.size:
@@ -238,7 +236,7 @@ def _is_better_sparse(X: Matrix) -> bool:
     return int(np.count_nonzero(cancels)) <= len(first) // 16
 
 
-def bind_in_float32(formula: Formula, X: Matrix) -> Source:
+def bind_in_float32(formula: Formula, X: Matrix | Narrow) -> Source:
     """As `bind`, in float32 if the kernel's constants and values lie well within its range."""
     if not all(1e-15 < abs(step.scale or 1) < 1e15 for step in formula):
         return bind(formula, X, FLOAT64)
@@ -246,7 +244,7 @@ def bind_in_float32(formula: Formula, X: Matrix) -> Source:
     return source if 1e-4 < source.largest_size < 1e4 and source.rounding < np.inf else source.exact
 
 
-def bind(formula: Formula, X: Matrix, dtype: np.dtype) -> Source:
+def bind(formula: Formula, X: Matrix | Narrow, dtype: np.dtype) -> Source:
     """Choose the source that computes `formula` on `X` fastest, whichever layout it came in."""
     size = X.shape[0] * X.shape[1]
     if layout.CUSTOM in measures(formula):
@@ -258,4 +256,4 @@ def bind(formula: Formula, X: Matrix, dtype: np.dtype) -> Source:
         return CustomSource(formula, as_dense(X), FLOAT64)
     if _is_better_sparse(X):
         return SparseSource(formula, as_csr(X), dtype)
-    return DenseSource(formula, as_dense(X), dtype)
+    return DenseSource(formula, X.toarray() if isinstance(X, Csr) else X, dtype)

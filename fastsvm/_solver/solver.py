@@ -177,6 +177,7 @@ class Solver:
             level.improve(self._stepper, violators, goal)
             return
         places = violators.all()
+        del violators  # its lists are as long as this level
         shrunk = level.shrunk(places)
         shrunk.resurvey()
         goal = max(goal, level.gap * SHRUNK_GAP_SHARE)

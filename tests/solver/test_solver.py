@@ -5,9 +5,10 @@ import scipy.sparse
 import fastsvm
 from fastsvm import SVC
 from fastsvm import kernels as K
+from fastsvm._data.checks import check_matrix
 from fastsvm._gram.interface import FLOAT32, FLOAT64
 from fastsvm._gram.source import bind
-from fastsvm._solver import level, newton, smo
+from fastsvm._solver import level, newton, precision, smo
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import VARIABLE, Outcome, Problem, Settings
 from fastsvm._solver.solver import Solver
@@ -119,6 +120,21 @@ def test_float32_rows_are_rechecked_where_they_would_break_the_promise(levels):
     model = SVC(kernel="poly", gamma=0.2, coef0=1, C=1).fit(X, y)
     assert levels[0][2] == FLOAT32
     assert kkt_gap(model, X, y) <= 1.1e-3
+
+
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("terms", [0, 1, 47])
+def test_exact_gradients_add_up_over_parts_of_the_support(monkeypatch, layout, terms):
+    monkeypatch.setattr(precision, "_WIDENED_VALUES", 700)
+    random = np.random.RandomState(0)
+    X, variables = random.randn(90, 30) * (random.rand(90, 30) < 0.2), np.zeros(90, VARIABLE)
+    variables["row"] = rows = random.permutation(90)
+    variables["coef"], variables["target"] = random.randn(2, 90)
+    source = bind(K.RBF(0.1)._formula(), check_matrix(layout(X)), FLOAT32)
+    support, chosen = variables[:terms], variables[40:52]
+    gram = np.exp(-0.1 * np.square(X[rows[40:52], None] - X[rows[:terms]]).sum(axis=2))
+    exact = precision._exact_gradients(source, support, chosen, 2)
+    np.testing.assert_allclose(exact, chosen["target"] - gram @ support["coef"], rtol=0, atol=1e-13)
 
 
 def test_tight_tolerances_use_float64(levels):
