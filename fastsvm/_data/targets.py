@@ -38,15 +38,19 @@ def check_labels(y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted classes, and each row's place among them."""
     y = check_vector(y, count)
     numeric = y.dtype.kind in "fc" or (y.dtype == object and all(isinstance(v, float) for v in y))
-    if numeric and (fractions := np.flatnonzero(finite_vector(y, "y") % 1)).size:
+    numbers = finite_vector(y, "y") if numeric else np.empty(0)
+    if (fractions := np.flatnonzero(numbers != np.trunc(numbers))).size:
         raise ValueError(
             f"Unknown label type: continuous (y[{fractions[0]}] is {y[fractions[0]]}). "
             "A classifier needs discrete classes; use a regressor for a continuous target."
         )
     try:
-        classes, codes = np.unique(y, return_inverse=True)
+        classes = np.unique(y)  # its own places take a sort that is slow on few classes
         if (classes != classes).any():
             raise ValueError("Input y contains NaN. Remove the rows that have no label.")
+        codes = np.searchsorted(classes, y)
+        if y.dtype == object and (classes.take(codes, mode="clip") != y).any():
+            raise TypeError  # as with sets, whose order is only partial
     except TypeError:
         kinds = sorted({type(label).__name__ for label in y})
         raise ValueError(
