@@ -51,15 +51,16 @@ def _summary(problem: Problem, trained: Trained) -> Iterator[str]:
     kind, model = problem.svm_type, trained.model
     rhos = -orientation(kind, len(model.n_support)) * model.plain_intercept() + 0.0
     for (coef, weights, rows), report, rho in zip(_parts(problem, model), trained.reports, rhos):
-        C = 1 / report.margin if kind == "nu_svc" else getattr(problem.estimator, "C", 1.0)
-        yield f"*\noptimization finished, #iter = {report.iterations}"
+        iterations, _, _, objective, first_level, last_level, margin = report.tolist()
+        C = 1 / margin if kind == "nu_svc" else getattr(problem.estimator, "C", 1.0)
+        yield f"*\noptimization finished, #iter = {iterations}"
         if kind in ("c_svc", "epsilon_svr") and len(set(weights)) <= 1:
             yield f"nu = {np.abs(coef).sum() / (C * weights.max(initial=0) * rows or 1):f}"
         elif kind == "nu_svc":
             yield f"C = {C:f}"
         elif kind == "nu_svr":
-            yield f"epsilon = {(report.levels[0] - report.levels[1]) / 2:f}"
-        yield f"obj = {-report.objective / report.margin**2:f}, rho = {rho:f}"
+            yield f"epsilon = {(first_level - last_level) / 2:f}"
+        yield f"obj = {-objective / margin**2:f}, rho = {rho:f}"
         is_bounded = np.abs(coef) >= C * weights * (1 - 1e-12)
         yield f"nSV = {np.count_nonzero(coef)}, nBSV = {is_bounded.sum()}"
     if len(problem.labels):

@@ -170,7 +170,7 @@ class KernelMachine(Estimator):
 
     def _adopt(self, plan: Plan, trained: Trained, seconds: float, say: Say) -> None:
         """`say` what went wrong, and then become the trained model."""
-        outcome, gap, model = max(r.outcome for r in trained.reports), trained.gap, trained.model
+        outcome, gap, model = trained.outcome, trained.gap, trained.model
         if np.inf == plan.request.formulation.C and outcome in (Outcome.ROUNDING, Outcome.STALLED):
             self._require_attainable(gap)
         if not (np.isfinite(model.dual_coef).all() and np.isfinite(model.intercept).all()):
@@ -182,7 +182,7 @@ class KernelMachine(Estimator):
         stats = FitStats(
             **vars(trained.work), kkt_gap=float(gap), converged=converged, seconds=seconds
         )
-        iterations = np.minimum([r.iterations for r in trained.reports], 2**31 - 1).astype(np.int32)
+        iterations = np.minimum(trained.reports["iterations"], 2**31 - 1).astype(np.int32)
         results = {
             "_model": model,
             "fit_stats_": stats,

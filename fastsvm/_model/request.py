@@ -39,26 +39,27 @@ class Request(NamedTuple):
     held_out: np.ndarray | None = None
 
 
-class Report(NamedTuple):
-    """How one problem was solved: a `Solution` without its variables."""
-
-    iterations: int
-    gap: float
-    outcome: Outcome
-    objective: float
-    levels: tuple[float, ...]
-    margin: float
+#: How one problem was solved: a `Solution` without its variables.
+REPORT = np.dtype(
+    [("iterations", "i8"), ("outcome", "i8")]
+    + [(name, "f8") for name in ("gap", "objective", "first_level", "last_level", "margin")]
+)
 
 
 class Trained(NamedTuple):
     """A model, and how each of its pairs was solved."""
 
     model: KernelModel
-    reports: list[Report]
+    reports: np.ndarray
     work: Work
     held_out_values: np.ndarray | None = None
 
     @property
     def gap(self) -> float:
         """The largest KKT gap."""
-        return float(max(report.gap for report in self.reports))
+        return float(self.reports["gap"].max())
+
+    @property
+    def outcome(self) -> Outcome:
+        """The worst way in which a solve ended."""
+        return Outcome(self.reports["outcome"].max())

@@ -1,10 +1,13 @@
-"""Cut a request into binary problems, and gather their solutions into a model."""
+"""Cut a request into binary problems, and gather their solutions into a model.
+
+What is kept for each pair is arrays and plain tuples, which the garbage collector does not track.
+Thousands of lasting objects would set off its full passes, which stop every thread.
+"""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +16,12 @@ from fastsvm._model.kernel_kinds import is_precomputed
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm._model.pairs import class_pairs, dual_line
 from fastsvm._model.probability import FOLDS, fit_sigmoid
-from fastsvm._model.request import Calibration, Data, Report, Request, Trained
+from fastsvm._model.request import REPORT, Calibration, Data, Request, Trained
 from fastsvm._solver.problem import Problem, Solution, Work, joined
 
-
-class _Side(NamedTuple):
-    """A class in a binary problem, or all the rows in the only problem."""
-
-    members: int  # which of `Parts.members`
-    sign: float  # its y, or 0 to use the targets
-    line: int  # of the dual matrix
+#: A class in a binary problem, or all the rows in the only problem: which of `Parts.members`, its
+#: y or 0 to use the targets, and its line of the dual matrix.
+_Side = tuple[int, float, int]
 
 
 class Parts:
@@ -30,22 +29,23 @@ class Parts:
 
     def __init__(self, data: Data, used: np.ndarray) -> None:
         rows, self._y = np.flatnonzero(used), data.y
-        self.members, self.sides = [rows], [[_Side(0, 0.0, 0)]]
+        self.members = [rows]
+        self.sides: list[tuple[_Side, ...]] = [((0, 0.0, 0),)]
         if data.class_count:
             ends = np.bincount(data.y[rows], minlength=data.class_count).cumsum()
             self.members = np.split(rows[np.argsort(data.y[rows], kind="stable")], ends[:-1])
             self.sides = [
-                [_Side(a, 1.0, dual_line(a, b)), _Side(b, -1.0, dual_line(b, a))]
+                ((a, 1.0, dual_line(a, b)), (b, -1.0, dual_line(b, a)))
                 for a, b in class_pairs(data.class_count)
             ]
 
     def totals(self, by_class: Sequence[int]) -> list[int]:
         """Add up a figure over each problem's classes."""
-        return [sum([by_class[side.members] for side in sides]) for sides in self.sides]
+        return [sum([by_class[c] for c, _, _ in sides]) for sides in self.sides]
 
     def rows(self, part: int) -> np.ndarray:
         """Return a problem's rows, in the order of its variables."""
-        return np.concatenate([self.members[side.members] for side in self.sides[part]])
+        return np.concatenate([self.members[c] for c, _, _ in self.sides[part]])
 
     def targets(self, members: int, sign: float) -> np.ndarray:
         rows = self.members[members]
@@ -63,7 +63,7 @@ class Trainee:
             self._dual[:, request.previous.support] = request.previous.dual_coef
         count = len(parts.sides)
         self._intercept, self._sigmoids = np.zeros(count), np.zeros((count, 2))
-        self._reports: list[Any] = [None] * count
+        self._reports, self._spent = np.zeros(count, REPORT), list[tuple[int, ...]]()
         self._held_out_values: np.ndarray | None = None
         self._made: dict[tuple[int, float, int], np.ndarray] = {}
 
@@ -105,10 +105,9 @@ class Trainee:
         if self.request.held_out is not None and len(self._parts.sides) == 1:
             self._held_out_values = self._values_at(self.request.held_out, solutions[0])
         main, margin = solutions[0], self.request.formulation.margin(solutions[0])
-        report = Report(
-            main.work.iterations, main.gap, main.outcome, main.objective, main.levels, margin
-        )
-        self._reports[part] = report, [solution.work for solution in solutions]
+        ending = main.outcome, main.gap, main.objective, main.levels[0], main.levels[-1], margin
+        self._reports[part] = main.work.iterations, *ending
+        self._spent.extend([tuple(vars(solution.work).values()) for solution in solutions])
 
     def _values_at(self, rows: np.ndarray, solution: Solution) -> np.ndarray | None:
         """Read the only problem's decision values from its gradients, if it has all the rows."""
@@ -142,7 +141,5 @@ class Trainee:
             origin,
             None if self.request.calibration is None else self._sigmoids,
         )
-        reports, spent = zip(*self._reports)
-        works = [work for series in spent for work in series]
-        total = Work(*(sum(getattr(w, f.name) for w in works) for f in dataclasses.fields(Work)))
-        return Trained(model, list(reports), total, self._held_out_values)
+        total = Work(*map(sum, zip(*self._spent)))
+        return Trained(model, self._reports, total, self._held_out_values)
