@@ -22,11 +22,8 @@ def column_ranges(X: Matrix | Narrow) -> tuple[np.ndarray, np.ndarray, np.ndarra
     """Return the columns that are stored, with the least and the greatest value of each."""
     if not isinstance(X, Csr):
         array = X.array if isinstance(X, Narrow) else X
-        return (
-            np.arange(X.shape[1]),
-            array.min(axis=0).astype(float),
-            array.max(axis=0).astype(float),
-        )
+        least, greatest = np.array([array.min(axis=0), array.max(axis=0)], np.float64)
+        return np.arange(X.shape[1]), least, greatest
     columns, places, counts = np.unique(X.indices, return_inverse=True, return_counts=True)
     least = np.where(counts < len(X), 0.0, np.inf)
     greatest = -least

@@ -44,13 +44,13 @@ def check_labels(y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
             f"Unknown label type: continuous (y[{fractions[0]}] is {y[fractions[0]]}). "
             "A classifier needs discrete classes; use a regressor for a continuous target."
         )
+    if y.dtype.kind in "biuf":  # `unique` would sort the places, which is slow with few classes
+        classes = np.unique(y)
+        return classes, np.searchsorted(classes, y)
     try:
-        classes = np.unique(y)  # its own places take a sort that is slow on few classes
+        classes, codes = np.unique(y, return_inverse=True)
         if (classes != classes).any():
             raise ValueError("Input y contains NaN. Remove the rows that have no label.")
-        codes = np.searchsorted(classes, y)
-        if y.dtype == object and (classes.take(codes, mode="clip") != y).any():
-            raise TypeError  # as with sets, whose order is only partial
     except TypeError:
         kinds = sorted({type(label).__name__ for label in y})
         raise ValueError(

@@ -1,6 +1,6 @@
 """Cut a request into binary problems, and gather their solutions into a model.
 
-What is kept for each pair is arrays and plain tuples, which the garbage collector does not track.
+What is kept for each pair is arrays and plain tuples, which the garbage collector soon ignores.
 Thousands of lasting objects would set off its full passes, which stop every thread.
 """
 

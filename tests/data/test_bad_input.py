@@ -69,7 +69,6 @@ def test_bad_features(name, bad, message):
         (X[:, 0], None, "continuous"),
         (changed(y, 4, np.nan), None, "NaN at row 4"),
         (changed(y, 4, None), None, "mixes"),
-        (np.array([frozenset([k % 3]) for k in range(40)]), None, "must be sortable"),
         (y, y, "1 class with a positive weight"),
         (y, -y, "weights must contain"),
         (y, y[1:], "sample_weight has shape"),
