@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse
 
 from fastsvm import ConvergenceWarning, GridSearch
+from fastsvm._gram import interface
 from fastsvm._solver import block, precision, solver
 from tests.reference import MACHINES, data_for, kkt_gap, machine, values
 
@@ -105,6 +106,7 @@ def miniature(monkeypatch):
     monkeypatch.setattr(block, "_TILE_BYTES", 2**15)
     monkeypatch.setattr(solver, "_LARGE", 150)
     monkeypatch.setattr(precision, "_FLOAT32_FROM_ROWS", 50)
+    monkeypatch.setattr(interface, "_WIDENED_VALUES", 2**15)
 
 
 def draw_wide(seed):

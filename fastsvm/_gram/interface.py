@@ -29,6 +29,7 @@ from fastsvm._gram.layout import (
 from fastsvm._gram.program import STEP_ROUTINES, run_program
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_WIDENED_VALUES = 2**20
 
 
 class Source:
@@ -143,10 +144,15 @@ class Source:
         """The same kernel and data in float64."""
         return self if self.dtype == FLOAT64 else self._all_in_float64
 
+    @property
+    def widened_rows(self) -> int:
+        """How many samples take little memory in float64."""
+        return 1 + _WIDENED_VALUES // (self.panel_width + layout.STRIP)
+
     def exact_for(self, ids: np.ndarray) -> tuple[Source, np.ndarray]:
         """Return a float64 source that need only have the samples `ids`, and their ids in it."""
-        if self.dtype == FLOAT64:
-            return self, ids
+        if self.dtype == FLOAT64 or len(self.X) <= self.widened_rows:
+            return self.exact, ids
         return self._in_float64(ids), np.arange(len(ids))
 
     @cached_property

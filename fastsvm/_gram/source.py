@@ -201,6 +201,10 @@ class StoredCopy(StoredSource):
     def representatives(self) -> np.ndarray:
         return self._original.representatives
 
+    @property
+    def widened_rows(self) -> int:
+        return self._original.widened_rows
+
     def _in_float64(self, ids: slice | np.ndarray) -> Source:
         return self._original._in_float64(ids)
 

@@ -8,7 +8,6 @@ from fastsvm._data.matrix import Matrix, Narrow
 from fastsvm._gram.expansion import Expansion
 from fastsvm._gram.formula import Formula
 from fastsvm._gram.interface import FLOAT64, Source
-from fastsvm._gram.layout import STRIP
 from fastsvm._gram.source import bind, bind_in_float32
 from fastsvm._solver.level import Level
 from fastsvm._solver.selection import Violators
@@ -20,7 +19,6 @@ DRIFT = 30.0
 
 _FLOAT32_FROM_ROWS = 400
 _FLOAT32_FROM_TOL = 5e-5
-_WIDENED_VALUES = 2**20
 _PROBES = 48
 _PROBE_SAFETY = 6.0
 
@@ -45,7 +43,7 @@ def _exact_gradients(
     source: Source, support: np.ndarray, chosen: np.ndarray, threads: int
 ) -> np.ndarray:
     """Compute the gradients of `chosen`, with only a part of the `support` in float64 at a time."""
-    length = max(_WIDENED_VALUES // (source.panel_width + STRIP), len(chosen) // 2, 1)
+    length = max(source.widened_rows, len(chosen) // 2)
     parts = np.split(support, range(length, len(support), length))
     return chosen["target"] - sum(_exact_sums(source, part, chosen, threads) for part in parts)
 

@@ -6,6 +6,7 @@ import fastsvm
 from fastsvm import SVC
 from fastsvm import kernels as K
 from fastsvm._data.checks import check_matrix
+from fastsvm._gram import interface
 from fastsvm._gram.interface import FLOAT32, FLOAT64
 from fastsvm._gram.source import bind
 from fastsvm._solver import level, newton, precision, smo
@@ -125,7 +126,7 @@ def test_float32_rows_are_rechecked_where_they_would_break_the_promise(levels):
 @pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("terms", [0, 1, 47])
 def test_exact_gradients_add_up_over_parts_of_the_support(monkeypatch, layout, terms):
-    monkeypatch.setattr(precision, "_WIDENED_VALUES", 700)
+    monkeypatch.setattr(interface, "_WIDENED_VALUES", 700)
     random = np.random.RandomState(0)
     X, variables = random.randn(90, 30) * (random.rand(90, 30) < 0.2), np.zeros(90, VARIABLE)
     variables["row"] = rows = random.permutation(90)
