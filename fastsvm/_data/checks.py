@@ -9,7 +9,7 @@ import numpy as np
 
 from fastsvm._compile.jit import jit
 from fastsvm._compile.simd import item
-from fastsvm._data.matrix import Csr, Matrix, Narrow, runs
+from fastsvm._data.matrix import Csr, Matrix, Narrow, plain, runs
 
 
 def is_sparse(X: Any) -> bool:
@@ -48,7 +48,7 @@ def as_numbers(values: Any, name: str) -> np.ndarray:
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}.")
     try:
-        return np.require(values, np.float64, ["C", "A", "E"])
+        return plain(values, np.float64)
     except ValueError as error:
         raise ValueError(f"{name} must be numeric: {error}") from None
     except TypeError as error:
@@ -97,11 +97,22 @@ def _canonical(X: Any, start: int, stop: int) -> Csr:
     """Take rows of a SciPy CSR matrix, with sorted indices and repeated ones added up."""
     entries = slice(X.indptr[start], X.indptr[stop])
     indptr = (X.indptr[start : stop + 1] - X.indptr[start]).astype(np.int64)
-    indices = np.require(X.indices[entries], np.int64, ["C", "A", "E"])
+    indices = plain(X.indices[entries], np.int64)
     rows = Csr(as_numbers(X.data[entries], "X"), indices, indptr, (stop - start, int(X.shape[1])))
     if rows.is_canonical():
         return rows
     return Csr.from_entries(rows.entry_rows(), indices, rows.data, rows.shape)
+
+
+def _unconverted(X: Any) -> Csr | Narrow | None:
+    """Wrap X if it needs only widening, which can then wait until its rows are taken."""
+    if type(X) is np.ndarray:
+        return Narrow(X) if X.dtype.kind in "biuf" and X.itemsize < 8 else None
+    if not (np.can_cast(X.data.dtype, np.float64) and np.can_cast(X.indices.dtype, np.int64)):
+        return None
+    count, shape = X.indptr[-1], (int(X.shape[0]), int(X.shape[1]))
+    rows = Csr(X.data[:count], X.indices[:count], plain(X.indptr, np.int64), shape)
+    return rows if rows.is_canonical() else None
 
 
 def _as_array(X: Any) -> np.ndarray:
@@ -153,13 +164,13 @@ class Rows:
         )
 
     def whole(self) -> Matrix | Narrow:
-        """Check all the rows and return them, without widening an array of a small type."""
-        X = self._X
-        if type(X) is not np.ndarray or X.dtype.kind not in "biuf" or X.itemsize >= 8:
+        """Check all the rows and return them, without widening small types."""
+        X = _unconverted(self._X)
+        if X is None:
             return self.run(0, self.shape[0])
         for run in runs(X):
             self.run(run.start, run.stop)
-        return Narrow(X)
+        return X
 
 
 class Objects:

@@ -24,10 +24,7 @@ def _hash_rows(bits: np.ndarray, indices: np.ndarray, indptr: np.ndarray, out: n
         out[row] = total
 
 
-def row_hashes(X: Matrix | Narrow) -> np.ndarray:
-    """Return 64 bits for each row. Stored hashes are compared with these, so they cannot change."""
-    if isinstance(X, Narrow):
-        return np.concatenate([row_hashes(X[run]) for run in runs(X)])
+def _hashes_of_run(X: Matrix) -> np.ndarray:
     if isinstance(X, Csr):
         indices, indptr = read_only(X.indices), X.indptr
     else:
@@ -35,6 +32,13 @@ def row_hashes(X: Matrix | Narrow) -> np.ndarray:
     hashes = np.empty(len(X), np.int64)
     _hash_rows(read_only(stored_values(X).view(np.int64)), indices, read_only(indptr), hashes)
     return hashes
+
+
+def row_hashes(X: Matrix | Narrow) -> np.ndarray:
+    """Return 64 bits for each row. Stored hashes are compared with these, so they cannot change."""
+    if isinstance(X, np.ndarray) or len(X) == 0:
+        return _hashes_of_run(X)
+    return np.concatenate([_hashes_of_run(X[run]) for run in runs(X)])
 
 
 def fingerprint(values: Matrix | Narrow) -> int:

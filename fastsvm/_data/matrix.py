@@ -14,7 +14,8 @@ _RUN_VALUES = 2**17
 class Csr:
     """Sparse rows with float64 values and int64 indices, sorted and distinct within a row.
 
-    It has the few operations that the package needs, so that SciPy stays optional.
+    It has the few operations that the package needs, so that SciPy stays optional. The X of a
+    kernel fit keeps the caller's types, and like `Narrow` widens its rows as they are taken.
     """
 
     data: np.ndarray
@@ -59,8 +60,11 @@ class Csr:
             indptr = np.concatenate([[0], np.cumsum(counts)])
             entries = np.repeat(self.indptr[rows] - indptr[:-1], counts)
             entries += np.arange(indptr[-1])
-        shape = len(indptr) - 1, self.shape[1]
-        return Csr(self.data[entries], self.indices[entries], indptr, shape)
+        data, indices = (
+            plain(self.data[entries], np.float64),
+            plain(self.indices[entries], np.int64),
+        )
+        return Csr(data, indices, indptr, (len(indptr) - 1, self.shape[1]))
 
     def with_width(self, width: int) -> Csr:
         """Return the same entries, which must fit, in a matrix of another width."""
@@ -164,6 +168,12 @@ def as_csr(X: Matrix | Narrow) -> Csr:
 def stored_values(X: Matrix) -> np.ndarray:
     """Return the numbers that `X` holds, as a flat view."""
     return X.data if isinstance(X, Csr) else X.reshape(-1)
+
+
+def plain(array: np.ndarray, dtype: type) -> np.ndarray:
+    """Return an array that compiled code can read, copying only if need be."""
+    array = np.asarray(array, dtype, "C")
+    return array if array.flags.aligned else array.copy()
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ import numpy as np
 
 from fastsvm._compile.jit import inline, jit, routine
 from fastsvm._compile.simd import absolute, any_lane, fma, item, lanes, load, splat, store
-from fastsvm._data.matrix import Csr, read_only
+from fastsvm._data.matrix import Csr, read_only, runs
 from fastsvm._gram.dense import store_four
 from fastsvm._gram.layout import (
     DOT,
@@ -64,22 +64,26 @@ class Vocabulary:
         """Return the rows of `X` renumbered, at working precision."""
         values, codes = np.empty(len(X.data), dtype), np.empty(len(X.data), np.int32)
         bounds, norms = np.zeros(2 * len(X) + 1, np.int64), np.empty((2, len(X)), dtype)
-        rows = read_only(X.data), read_only(self._table_rows(X)), read_only(X.indptr)
-        _encode(*rows, self._codes, Samples(values, self.width, norms, codes, bounds))
+        out = Samples(values, self.width, norms, codes, bounds)
+        for run in runs(X):
+            part = X[run]
+            rows = read_only(part.data), read_only(self._table_rows(part)), read_only(part.indptr)
+            _encode(rows, self._codes, out, run.start)
         return Samples(read_only(values), self.width, norms, read_only(codes), read_only(bounds))
 
 
 @jit
-def _encode(
-    data: np.ndarray, features: np.ndarray, indptr: np.ndarray, table: np.ndarray, out: Samples
-) -> None:
-    for row in range(len(indptr) - 1):
-        frequent = rare = indptr[row]
-        for k in range(indptr[row], indptr[row + 1]):
+def _encode(rows: tuple[np.ndarray, ...], table: np.ndarray, out: Samples, first: int) -> None:
+    """Append CSR arrays to `out`, which is filled up to its row `first`."""
+    data, features, indptr = rows
+    for row in range(first, first + len(indptr) - 1):
+        start, stop = indptr[row - first], indptr[row - first + 1]
+        frequent = rare = out.bounds[2 * row]
+        for k in range(start, stop):
             rare += item(table, item(features, k)) < out.width
-        out.bounds[2 * row + 1], out.bounds[2 * row + 2] = rare, indptr[row + 1]
+        out.bounds[2 * row + 1], out.bounds[2 * row + 2] = rare, frequent + stop - start
         squares = magnitudes = 0.0
-        for k in range(indptr[row], indptr[row + 1]):
+        for k in range(start, stop):
             code, value = item(table, item(features, k)), item(data, k)
             at = frequent if code < out.width else rare
             frequent += code < out.width

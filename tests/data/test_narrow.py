@@ -1,11 +1,13 @@
-"""An array of a small type is widened a run at a time, and gives the model of its float64 copy."""
+"""Input of a small type is widened a run at a time, and gives the model of its float64 copy."""
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from fastsvm import SVC, ConvergenceWarning, diagnose
 from fastsvm import kernels as K
 from fastsvm._data import matrix
+from fastsvm._data.checks import Rows, densified
 from fastsvm._data.statistics import variance
 from fastsvm._gram import interface
 from tests.reference import MACHINES, blobs, data_for, kkt_gap, machine
@@ -65,9 +67,41 @@ def test_every_source(parameters, prepare):
     assert_fits_as_float64(lambda: SVC(**parameters), X, np.resize(y, len(X)))
 
 
-def test_the_training_data_is_recognised_in_either_type():
+def sparse_blobs(dtype, density=0.1):
+    X, y = blobs(600, 60, 3, sep=0.5)
+    kept = np.random.RandomState(0).rand(*X.shape) < density
+    kept[::7] = False
+    return scipy.sparse.csr_array((np.abs(7 * X) * kept).astype(dtype)), y
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "u1", "i8", "?"])
+@pytest.mark.parametrize("density", [0.1, 0.6])
+@pytest.mark.parametrize("parameters", [{}, {"tol": 1e-7}, {"kernel": "linear", "C": 0.01}])
+def test_sparse_rows_of_every_type(dtype, density, parameters):
+    X, y = sparse_blobs(dtype, density)
+    wide = X.astype(float)
+    wide.indices = wide.indices.astype(np.int64)
+    model, expected = SVC(**parameters).fit(X, y), SVC(**parameters).fit(wide, y)
+    for name in "support_", "dual_coef_", "intercept_", "support_vectors_":
+        found, wanted = (densified(getattr(fitted, name)) for fitted in (model, expected))
+        np.testing.assert_array_equal(found, wanted, strict=True)
+    assert kkt_gap(model, wide.toarray(), y) <= 1.1 * model.tol
+
+
+def test_sparse_rows_are_copied_only_to_sort_them():
+    X, _ = sparse_blobs("f4")
+    kept = Rows(X).whole()
+    assert np.shares_memory(kept.data, X.data)
+    assert np.shares_memory(kept.indices, X.indices)
+    np.testing.assert_array_equal(kept[5:300].checked().toarray(), X.toarray()[5:300])
+    X.indices[:2] = X.indices[1::-1]
+    np.testing.assert_array_equal(Rows(X).whole().checked().toarray(), X.toarray())
+
+
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+def test_the_training_data_is_recognised_in_either_type(layout):
     X, y = blobs(500, 6)
-    X = (X / 3).astype(np.float32)
+    X = layout((X / 3).astype(np.float32))
     model = SVC().fit(X, y)
     assert diagnose(model, X.astype(float), y).kkt_gap == diagnose(model, X, y).kkt_gap <= 1.1e-3
 
@@ -77,11 +111,12 @@ def test_the_variance_is_summed_in_float64():
     assert variance(matrix.Narrow(X)) == pytest.approx(X.astype(float).var(), rel=1e-12)
 
 
-def test_a_missing_value_in_a_late_run_is_named():
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+def test_a_missing_value_in_a_late_run_is_named(layout):
     X, y = blobs(500, 6)
     X[480, 4] = np.nan
     with pytest.raises(ValueError, match="NaN at row 480, column 4"):
-        SVC().fit(X.astype(np.float32), y)
+        SVC().fit(layout(X.astype(np.float32)), y)
 
 
 def test_advice_names_the_column():
