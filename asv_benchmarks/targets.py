@@ -18,6 +18,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse
 from benchmarks import hot_loops, resources, workloads
 from benchmarks.timing import best_time
 from sklearn import datasets, svm
@@ -107,6 +108,20 @@ def _fashion_mnist(dtype=float):
         return X, np.frombuffer(labels.read(), np.uint8, offset=8)
 
 
+def _sparse_rows(share):
+    """Float32 rows with this share of non-zeros; a class favours the even or the odd features."""
+    random, y = np.random.RandomState(0), np.arange(60_000) % 2
+    chances = share * (0.5 + (y[:, None] == np.arange(1000) % 2))
+    X = scipy.sparse.csr_matrix(random.rand(*chances.shape) < chances, dtype=np.float32)
+    X.data[:] = random.rand(X.nnz)
+    return X, y
+
+
+def _megabytes(X):
+    arrays = (X.data, X.indices, X.indptr) if scipy.sparse.issparse(X) else (X,)
+    return sum(array.nbytes for array in arrays) / 2**20
+
+
 def _resident_peak(action):
     """Return by how many megabytes `action` raises the process's memory. It needs Linux."""
 
@@ -122,7 +137,7 @@ def _resident_peak(action):
 def _fit_at_scale(title, load, parameters, with_peer):
     (X, y), model = load(), fastsvm.SVC(**parameters)
     model.fit(X[:500], y[:500])
-    peak, allowed = _resident_peak(lambda: model.fit(X, y)), 300 + 2 * X.nbytes / 2**20
+    peak, allowed = _resident_peak(lambda: model.fit(X, y)), 300 + 2 * _megabytes(X)
     seconds, vectors = best_time(lambda: model.fit(X, y), 8)[0], len(model.support_)
     print(f"{title}: {seconds:.3g} s, {vectors} vectors, peak {peak:.0f} MB of {allowed:.0f}")
     if len(model.classes_) == 2:
@@ -148,6 +163,10 @@ def scale():
         (_fit_at_scale, "300,000 x 20", partial(_two_classes, 300_000), {"gamma": 0.025}, True),
         (_fit_at_scale, "Fashion-MNIST", _fashion_mnist, PIXELS, True),
         (_fit_at_scale, "The same in float32", partial(_fashion_mnist, np.float32), PIXELS, False),
+        *(
+            (_fit_at_scale, f"Sparse, {share:.0%} filled", partial(_sparse_rows, share), {}, False)
+            for share in (0.05, 0.15, 0.35)
+        ),
         (_stream,),
     ):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
