@@ -24,21 +24,20 @@ def _hash_rows(bits: np.ndarray, indices: np.ndarray, indptr: np.ndarray, out: n
         out[row] = total
 
 
-def _hashes_of_run(X: Matrix) -> np.ndarray:
+def _hash_run(X: Matrix, out: np.ndarray) -> None:
     if isinstance(X, Csr):
         indices, indptr = read_only(X.indices), X.indptr
     else:
         indices, indptr = _NO_INDICES, np.arange(len(X) + 1) * X.shape[1]
-    hashes = np.empty(len(X), np.int64)
-    _hash_rows(read_only(stored_values(X).view(np.int64)), indices, read_only(indptr), hashes)
-    return hashes
+    _hash_rows(read_only(stored_values(X).view(np.int64)), indices, read_only(indptr), out)
 
 
 def row_hashes(X: Matrix | Narrow) -> np.ndarray:
     """Return 64 bits for each row. Stored hashes are compared with these, so they cannot change."""
-    if isinstance(X, np.ndarray) or len(X) == 0:
-        return _hashes_of_run(X)
-    return np.concatenate([_hashes_of_run(X[run]) for run in runs(X)])
+    hashes = np.empty(len(X), np.int64)
+    for run in runs(X):
+        _hash_run(X[run], hashes[run])
+    return hashes
 
 
 def fingerprint(values: Matrix | Narrow) -> int:
