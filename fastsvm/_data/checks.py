@@ -186,6 +186,10 @@ class Objects:
         """Return the samples from `start` up to `stop`."""
         return self._X[start:stop]
 
+    def whole(self) -> np.ndarray:
+        """Return all the samples."""
+        return self._X
+
 
 def rows_or_objects(X: Any) -> Rows | Objects:
     """Open X for a Python kernel: as numbers if it is a table of them."""

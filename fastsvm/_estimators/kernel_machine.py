@@ -101,8 +101,7 @@ class KernelMachine(Estimator):
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> Trained:
         self._check_parameters()
         monitor = Monitor(self.max_time, bool(self.verbose))
-        is_python = is_python_kernel(self.kernel)
-        checked = rows_or_objects(X).run(0, 2**62) if is_python else Rows(X).whole()
+        checked = open_for(self.kernel, X).whole()
         plan = self._formulate(self._plan(checked, y, sample_weight))
         plan.attributes.update(self._describe_input(X, checked.shape))
         if self.warm_start and self._can_continue(plan):
