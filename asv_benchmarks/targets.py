@@ -24,7 +24,7 @@ from benchmarks.timing import best_time
 from sklearn import datasets, svm
 
 import fastsvm
-from fastsvm._compile.threads import run_tasks
+from fastsvm._runtime.threads import run_tasks
 
 FASHION = "/usr/share/datasets/fashion-mnist/train-{}-ubyte.gz"
 PIXELS = {"C": 10, "gamma": 0.01}

@@ -1,6 +1,7 @@
 """Fast support vector machines in pure Python, compiled by Numba."""
 
 from fastsvm import kernels, plot
+from fastsvm._compile.cache import open_for_imported_code as _open_cache
 from fastsvm._diagnosis import diagnose
 from fastsvm._errors import ConvergenceWarning, NotFittedError
 from fastsvm._estimators.classifiers import SVC, NuSVC
@@ -12,6 +13,8 @@ from fastsvm._files.data import dump_svmlight_file, load_svmlight_file
 from fastsvm._files.models import load, save
 from fastsvm._search.grid import GridSearch
 from fastsvm._version import __version__
+
+_open_cache()
 
 __all__ = [
     "SVC",

@@ -34,7 +34,7 @@ def _has_parameters(value: Any) -> bool:
 
 def clone(value: Any) -> Any:
     """Copy a parameter; an estimator comes back unfitted."""
-    if isinstance(value, Parameterised):
+    if hasattr(value, "__sklearn_clone__") and not isinstance(value, type):
         return value.__sklearn_clone__()
     return copy.deepcopy(value)
 
@@ -93,7 +93,15 @@ class Parameterised:
         return self
 
     def __sklearn_clone__(self: Self) -> Self:
-        return type(self)(**{k: clone(v) for k, v in self.get_params(deep=False).items()})
+        twin = type(self)(**{k: clone(v) for k, v in self.get_params(deep=False).items()})
+        return self._configured_alike(twin)
+
+    def _configured_alike(self: Self, twin: Self) -> Self:
+        """Pass on what scikit-learn's mixins have stored on a subclass, as `set_output` does."""
+        for name in "_sklearn_output_config", "_metadata_request":
+            if name in vars(self):
+                setattr(twin, name, clone(vars(self)[name]))
+        return twin
 
     def __repr__(self) -> str:
         usual = defaults(type(self))

@@ -20,7 +20,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastsvm._compile.threads import thread_count
 from fastsvm._data.checks import all_finite, check_matrix
 from fastsvm._gram import layout
 from fastsvm._gram.custom import function_address
@@ -29,6 +28,7 @@ from fastsvm._gram.interface import FLOAT64
 from fastsvm._gram.source import bind, require_symmetric
 from fastsvm._gram.whole import whole_gram
 from fastsvm._parameters import FINITE, NON_NEGATIVE, Parameterised, Rule, clone, integer, real
+from fastsvm._runtime.cores import thread_count
 
 __all__ = [
     "RBF",

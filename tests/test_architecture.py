@@ -9,6 +9,7 @@ from tests.reference import ROOT
 #: From the bottom up. A layer may import from itself and from those before it.
 LAYERS = [
     "_version _errors _parameters _roles _heat_map",
+    "_runtime",
     "_compile",
     "_data",
     "_gram",
@@ -57,3 +58,9 @@ def test_there_is_no_cycle():
 def test_only_numba_and_numpy_are_imported_up_front():
     packages = {name.split(".")[0] for tree in MODULES.values() for name in imported(tree.body)}
     assert packages - sys.stdlib_module_names == {"fastsvm", "llvmlite", "numba", "numpy"}
+
+
+def test_no_attribute_is_cached_without_a_lock():
+    nodes = (node for tree in MODULES.values() for node in ast.walk(tree))
+    names = {getattr(node, field, None) for node in nodes for field in ("name", "attr")}
+    assert "built_once" in names and "cached_property" not in names

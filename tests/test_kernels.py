@@ -9,7 +9,7 @@ from sklearn.model_selection import GridSearchCV
 
 from fastsvm import SVC
 from fastsvm import kernels as K
-from fastsvm._compile.cache import compile_listeners
+from fastsvm._compile.jit import compile_seconds
 from tests.reference import MACHINES, blobs, data_for, kkt_gap, machine, plain_kernel, values
 
 X, y = blobs(70, 3)
@@ -42,11 +42,13 @@ def test_a_composed_kernel_keeps_the_promise(name, rows, features):
     assert kkt_gap(machine(name, kernel=COMPOSED).fit(X, y), X, y, kernel=composed) <= 1.1e-3
 
 
-def test_composing_compiles_nothing(monkeypatch):
-    SVC().fit(X, y).predict(X)
-    monkeypatch.setattr("fastsvm._compile.jit._Dispatcher.compile", None)
+def test_a_new_composition_of_known_steps_compiles_nothing():
+    SVC(kernel=K.RBF() * K.Polynomial()).fit(X, y).predict(X)
+    before = compile_seconds()
     assert SVC(kernel=COMPOSED + K.Exponential()).fit(X, y).score(X, y) > 0.9
-    assert not compile_listeners
+    assert compile_seconds() == before
+    K.Compiled(lambda x, z: x[0] * z[0])
+    assert compile_seconds() > before
 
 
 def test_rbf_is_the_normalised_exponential_of_a_scaled_linear_kernel():

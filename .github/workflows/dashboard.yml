@@ -22,12 +22,12 @@ jobs:
       FASTSVM_MACHINE: github-ubuntu
       RESULTS: asv_benchmarks/.asv/results
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
-          python-version: "3.11"
+          python-version: "3.15"
       - run: python -m pip install asv virtualenv
       - name: Fetch the earlier results
         run: |
@@ -45,8 +45,8 @@ jobs:
           git add -A
           git commit -m "Add results for $GITHUB_SHA"
           git push origin asv-results
-      - uses: actions/upload-pages-artifact@v3
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: asv_benchmarks/.asv/html
       - id: deploy
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5

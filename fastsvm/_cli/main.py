@@ -9,8 +9,9 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from numba.core import event
+
 from fastsvm._cli.flags import HelpShown
-from fastsvm._compile.cache import compile_listeners
 from fastsvm._version import __version__
 
 _COMMANDS = {
@@ -25,14 +26,19 @@ _USAGE = "usage: fastsvm [--version] COMMAND [--help] ...\n\n" + "\n".join(
 )
 
 
-def announce_compiling() -> None:
-    """Explain the wait, once, if this run turns out to need compiling."""
+class _Announcer(event.Listener):
+    """Explains the wait, once, if this run turns out to need compiling."""
 
-    def announce() -> None:
-        compile_listeners.remove(announce)
-        print("First run: compiling for this CPU. Later runs start at once.", file=sys.stderr)
+    def __init__(self, is_wanted: bool) -> None:
+        self._is_due = is_wanted
 
-    compile_listeners[:] = [announce]
+    def on_start(self, _: object) -> None:
+        if self._is_due:
+            self._is_due = False
+            print("First run: compiling for this CPU. Later runs start at once.", file=sys.stderr)
+
+    def on_end(self, _: object) -> None:
+        pass
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
@@ -48,10 +54,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if command not in _COMMANDS:
         print(f"fastsvm: unknown command {command!r}\n" * bool(command) + _USAGE, file=sys.stderr)
         return 2
-    if command == "demo" or sys.stderr.isatty():
-        announce_compiling()
+    announcer = _Announcer(command == "demo" or sys.stderr.isatty())
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), event.install_listener("numba:compile", announcer):
             warnings.showwarning = _show_warning
             importlib.import_module(f"fastsvm._cli.{command}").run(rest)
     except HelpShown:
@@ -62,9 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print(f"fastsvm {command}: interrupted", file=sys.stderr)
         return 130
-    except (ValueError, OSError, MemoryError, ImportError) as error:
+    except (ValueError, OSError, MemoryError, ImportError, RuntimeError) as error:
         print(f"fastsvm {command}: {error}", file=sys.stderr)
         return 1
-    finally:
-        compile_listeners.clear()
     return 0

@@ -1,102 +1,95 @@
-"""The disk cache of machine code.
+"""Where machine code is kept between processes.
 
 Numba's own cache goes stale when a callee in another file changes, fails when no folder is
 writable, and shares one index between signatures, which concurrent processes can corrupt. Here each
-signature is one self-contained file, renamed into place, in a folder named by the sources' hash.
+signature is one self-contained file, renamed into place, in a folder named by the package's code.
 """
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
+import marshal
 import os
-import pickle
 import shutil
 import sys
 import uuid
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
-import llvmlite
 import numba
-from numba.core import caching, compiler, serialize
 
-_PACKAGE = Path(__file__).resolve().parent.parent
+from fastsvm._version import __version__
+
+_BESIDE_PACKAGE = Path(__file__).resolve().parent.parent / "__pycache__"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
-#: Called before each compilation, so that a front end can explain the wait.
-compile_listeners: list[Callable[[], None]] = []
+#: The places for machine code, best first. There are none until `open_for_imported_code`.
+folders: list[Path] = []
 
 
-def source_hash(package: Path) -> str:
-    """Hash every module under `package` that uses or provides compile support."""
-    digest = hashlib.sha256()
-    for path in sorted(package.rglob("*.py")):
-        text = path.read_bytes()
-        if b"fastsvm._compile" in text or path.parent.name == "_compile":
-            digest.update(text)
+def _code_of(module: ModuleType) -> bytes:
+    """Return a module's file, which may lie in a zip archive, or a frozen module's bytecode."""
+    loader = module.__spec__ and module.__spec__.loader
+    try:
+        return loader.get_data(module.__file__)  # type: ignore[union-attr]
+    except (OSError, AttributeError):
+        # Version 2 of the format does not depend on reference counts.
+        return marshal.dumps(loader.get_code(module.__name__), 2)  # type: ignore[union-attr]
+
+
+def _imported_code_key() -> str:
+    """Hash the version, and every imported module that uses or provides compile support."""
+    digest = hashlib.sha256(__version__.encode())
+    for name, module in sorted(sys.modules.copy().items()):
+        if name.startswith("fastsvm."):
+            code = _code_of(module)
+            if b"fastsvm._compile" in code or name.startswith("fastsvm._compile."):
+                digest.update(code)
     return digest.hexdigest()[:16]
 
 
-@functools.cache
-def _folders() -> list[Path]:
-    """List the places for machine code, best first."""
-    name = f"fastsvm-{source_hash(_PACKAGE)}"
-    if numba.config.CACHE_DIR:
-        return [Path(numba.config.CACHE_DIR) / name]
+def open_for_imported_code() -> None:
+    """Name the folders. The package does so on import, before an upgrade can replace its files."""
+    try:
+        name = f"fastsvm-{_imported_code_key()}"
+    except (OSError, AttributeError, ImportError):  # code that cannot be identified is not kept
+        return
     user = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
-    user = user or os.path.expanduser("~/.cache")
-    roots = [_PACKAGE / "__pycache__", Path(user) / "fastsvm"]
-    return [root / name for root in roots if root.is_absolute()]
+    roots = [_BESIDE_PACKAGE, Path(user or os.path.expanduser("~/.cache"), "fastsvm")]
+    if numba.config.CACHE_DIR:
+        roots = [Path(numba.config.CACHE_DIR).absolute()]
+    folders[:] = [root / name for root in roots if root.is_absolute()]
+
+
+def read(name: str) -> bytes | None:
+    """Return what was stored under `name`, or None if it is absent or damaged."""
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            stored = (folder / name).read_bytes()
+            checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+            if hashlib.sha256(payload).digest() == checksum:
+                return payload
+    return None
 
 
 def _make_folder(folder: Path) -> None:
-    """Inside the package, a new folder replaces those of earlier sources. Others may be shared."""
-    if not folder.is_dir() and folder.parent == _PACKAGE / "__pycache__":
+    """Inside the package, a new folder replaces those of earlier code. Others may be shared."""
+    if not folder.is_dir() and folder.parent == _BESIDE_PACKAGE:
         for stale in set(folder.parent.glob("fastsvm-*")) - {folder}:
             shutil.rmtree(stale, ignore_errors=True)
     folder.mkdir(parents=True, exist_ok=True)
 
 
-class MachineCodeCache(caching.NullCache):
-    """Stands in for a dispatcher's `FunctionCache`."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._name = f"{function.__module__}.{function.__qualname__}"
-
-    def _file_name(self, signature: Any, context: Any) -> str:
-        versions = (sys.version, numba.__version__, llvmlite.__version__)
-        settings = (bool(numba.config.BOUNDSCHECK), int(numba.config.OPT))
-        key = repr((str(tuple(signature)), context.codegen().magic_tuple(), versions, settings))
-        return f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.bin"
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Return the stored compilation, or None if it is absent or damaged."""
-        for folder in _folders():
-            with contextlib.suppress(OSError):
-                stored = (folder / self._file_name(signature, context)).read_bytes()
-                checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-                if hashlib.sha256(payload).digest() == checksum:
-                    return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
-        for listener in compile_listeners:
-            listener()
-        return None
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        """Store a compilation in the first writable folder; with none, it stays in memory."""
-        if result.library.has_dynamic_globals:
+def write(name: str, payload: bytes) -> None:
+    """Store `payload` in the first writable folder, if there is one."""
+    for folder in folders:
+        draft = folder / f"{uuid.uuid4().hex}.tmp"
+        try:
+            _make_folder(folder)
+            draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+            draft.replace(folder / name)
             return
-        payload = serialize.dumps(result._reduce())
-        name = self._file_name(signature, result.target_context)
-        for folder in _folders():
-            draft = folder / f"{uuid.uuid4().hex}.tmp"
-            try:
-                _make_folder(folder)
-                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
-                draft.replace(folder / name)
-                return
-            except OSError:
-                with contextlib.suppress(OSError):
-                    draft.unlink()
+        except OSError:
+            with contextlib.suppress(OSError):
+                draft.unlink()

@@ -1,170 +1,149 @@
-"""The one way that functions are compiled.
+"""The one way that functions are compiled, on Numba's public interface.
 
-Compiled code releases the GIL, follows IEEE arithmetic without fast-math, so that results do not
-depend on how a loop was optimised, and counts no references, so it cannot allocate: callers pass
-every array in.
+Compiled code releases the GIL, and follows IEEE arithmetic without fast-math, so that results do
+not depend on how a loop was optimised. It must not allocate: callers pass every array in.
 """
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import gc
+import os
+import threading
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
-from numba.core import compiler, registry, types, typing
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.typing import templates
-from numba.extending import lower_builtin
+import numba
+from numba.extending import register_jitable
 
-from fastsvm._compile.cache import MachineCodeCache
+from fastsvm._runtime.signals import signals_held
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS: dict[str, Any] = {
-    "nopython": True,
-    "nogil": True,
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-    "no_rewrites": True,
-    "_nrt": False,
-}
-_IDLE_PASSES = {"InlineClosureLikes", "InlineOverloads", "InlineInlinables", "WithLifting"}
-_TARGET = registry.cpu_target
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
 
-def _plain(argument_types: Any) -> tuple[Any, ...]:
-    """Forget constants, for each of which Numba would compile another copy."""
-    return tuple(types.unliteral(kind) for kind in argument_types)
+class PlainCompiler:
+    """Compiles in memory, so again in each process."""
+
+    def entry(self, function: Callable[..., Any], from_python: bool = True) -> Any:
+        """Return the dispatcher of a function that is called from Python or by address."""
+        return numba.njit(function, **_OPTIONS)
+
+    def helper(self, function: Callable[..., Any]) -> Any:
+        """Let compiled code call a plain function."""
+        return register_jitable(error_model="numpy")(function)
+
+    shared = entry
 
 
-class _Typing:
-    """Numba's typing context, remembering its answers, which inference asks for many times."""
+def _choose_compiler() -> Any:
+    if os.environ.get("FASTSVM_PLAIN_NUMBA") == "1" or numba.config.DISABLE_JIT:
+        return PlainCompiler()
+    try:
+        from fastsvm._compile import fast_pipeline
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(_TARGET.typing_context, name)
-
-    def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
-        return _resolve(function, tuple(arguments), tuple(dict(keywords).items()))
-
-
-@functools.cache
-def _resolve(function: Any, arguments: Any, keywords: Any) -> Any:
-    return _TARGET.typing_context.resolve_function_type(function, arguments, dict(keywords))
-
-
-class _Pipeline(compiler.Compiler):
-    """Skips passes that do nothing for this package's code but take time."""
-
-    def define_pipelines(self) -> Any:
-        (passes,) = super().define_pipelines()
-        passes.passes = [entry for entry in passes.passes if entry[0].__name__ not in _IDLE_PASSES]
-        return [passes]
-
-    def compile_extra(self, function: Callable[..., Any]) -> Any:
-        if self.state.library is None:
-            self.state.library = self.state.targetctx.codegen().create_library(function.__name__)
-            self.state.library.enable_object_caching()
-        self.state.library._optimize_functions = lambda module: None  # the module's passes do that
-        self.state.typingctx = _Typing()
-        return super().compile_extra(function)
+        compiler = fast_pipeline.Compiler(_OPTIONS)
+        with signals_held():
+            compiler.self_test()
+    except Exception as error:
+        warnings.warn(
+            f"fastsvm cannot keep machine code with Numba {numba.__version__} ({error!r}), so each "
+            "process compiles again and runs slower. Upgrade fastsvm, or use an earlier Numba. "
+            "FASTSVM_PLAIN_NUMBA=1 silences this.",
+            stacklevel=1,
+        )
+        return PlainCompiler()
+    return compiler
 
 
-class _Dispatcher(registry.CPUDispatcher):
-    seconds = 0.0
-    as_helper: Any = None  # what compiled callers see instead
+_compiler = _choose_compiler()
 
-    def compile(self, signature: Any) -> Any:
-        with global_compiler_lock:
-            before, started, collects = _Dispatcher.seconds, time.perf_counter(), gc.isenabled()
-            gc.disable()  # the compiler makes millions of objects, and hardly any garbage
-            try:
-                return super().compile(signature)
-            finally:
-                _Dispatcher.seconds = before + time.perf_counter() - started
-                if collects:
-                    gc.enable()
 
-    @property
-    def _numba_type_(self) -> Any:
-        return self.as_helper or super()._numba_type_
+class _CompileClock:
+    """The time during which some thread was compiling or loading machine code."""
+
+    def __init__(self) -> None:
+        self.reset()
+        self.seconds = 0.0
+
+    def reset(self) -> None:
+        """Forget the threads at work, which a forked child does not have."""
+        self._lock = threading.Lock()
+        self._running = 0
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Count the block. The compiler makes millions of objects, so garbage collection waits."""
+        with self._lock:
+            self._running += 1
+            if self._running == 1:
+                self._started, self._collects = time.perf_counter(), gc.isenabled()
+                gc.disable()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._running -= 1
+                if self._running == 0:
+                    self.seconds += time.perf_counter() - self._started
+                    if self._collects:
+                        gc.enable()
+
+
+_clock = _CompileClock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_clock.reset)
 
 
 def compile_seconds() -> float:
     """Return how long this process has spent on compiling and on loading machine code."""
-    return _Dispatcher.seconds
+    return _clock.seconds
 
 
-def _cached(function: Function, **options: bool) -> Function:
-    options = {**_OPTIONS, **options}
-    dispatcher = _Dispatcher(function, locals={}, targetoptions=options, pipeline_class=_Pipeline)
-    dispatcher._cache = MachineCodeCache(function)
-    return cast(Function, dispatcher)
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """Guard a use of the compiler. An exception in one of LLVM's callbacks is lost, or crashes."""
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError(
+            "fastsvm cannot run with NUMBA_DISABLE_JIT set, since its vector instructions exist "
+            "only in compiled code. Unset that variable."
+        )
+    with signals_held(), _clock.running():
+        yield
+
+
+def _guarded(dispatcher: Any) -> Any:
+    if numba.config.DISABLE_JIT:  # Numba has handed the function back, and calling it must fail
+        dispatcher = compiling()(dispatcher)
+        dispatcher.compile = dispatcher
+    else:
+        dispatcher.compile = compiling()(dispatcher.compile)
+    return dispatcher
 
 
 def jit(function: Function) -> Function:
-    """Compile a function that Python calls. It should be bounded in time and return scalars."""
-    return _cached(function)
+    """Compile a function that Python calls. It should be bounded in time.
+
+    It should return scalars or a plain tuple of them: building anything else runs Python code, in
+    which Numba does not expect Ctrl-C.
+    """
+    return cast(Function, _guarded(_compiler.entry(function)))
 
 
 def routine(function: Function) -> Function:
-    """Compile a function that is only called by address (see `indirect`)."""
-    return _cached(function, no_cpython_wrapper=True)
-
-
-@functools.cache
-def _translate(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
-    """Lower a helper to LLVM, but leave optimising and machine code to its callers."""
-    options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
-    flags = compiler.Flags()
-    _TARGET.options.parse_as_flags(flags, options)
-    flags.no_compile = True
-    library = _TARGET.target_context.codegen().create_library(function.__name__)
-    library._optimize_final_module = lambda: None
-    library._finalize_final_module = lambda: setattr(library, "_finalized", True)
-    contexts = _TARGET.typing_context, _TARGET.target_context
-    task: tuple[Any, ...] = function, argument_types, None, flags, {}, library
-    return compiler.compile_extra(*contexts, *task, pipeline_class=_Pipeline)
-
-
-def _helper_type(function: Callable[..., Any]) -> Any:
-    """Teach Numba to call `function` as a helper, and return the type that it then has."""
-
-    class Call(templates.AbstractTemplate):
-        key = staticmethod(function)
-
-        def generic(self, args: Any, kws: Any) -> Any:
-            result = _translate(function, _plain(args)).signature
-            return typing.signature(result.return_type, *result.args)
-
-    @lower_builtin(function, types.VarArg(types.Any))
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        result = _translate(function, signature.args)
-        context.add_linking_libs([result.library])
-        return context.call_internal(builder, result.fndesc, signature, values)
-
-    templates.infer_global(function, kind := types.Function(Call))
-    return kind
+    """Compile a function that is only called by address (see `addresses`)."""
+    return cast(Function, _guarded(_compiler.entry(function, from_python=False)))
 
 
 def inline(function: Function) -> Function:
     """Let compiled code use a helper. To Python it remains a plain function."""
-    _helper_type(function)
+    _compiler.helper(function)
     return function
 
 
 def shared(function: Function) -> Function:
-    """Compile a function that both Python and compiled code call, by position.
-
-    It is lowered once for both, and gets machine code of its own only when Python first calls it.
-    """
-
-    def entry(*arguments: Any) -> Any:
-        return function(*arguments)
-
-    for name in "__module__", "__name__", "__qualname__":
-        setattr(entry, name, getattr(function, name))
-    dispatcher = cast(Any, _cached(entry))
-    dispatcher.as_helper = _helper_type(function)
-    return cast(Function, dispatcher)
+    """Compile a function that both Python and compiled code call, by position."""
+    return cast(Function, _guarded(_compiler.shared(function)))

@@ -8,12 +8,15 @@ vector's precision. Loads and stores honour `NUMBA_BOUNDSCHECK`.
 from __future__ import annotations
 
 import operator
+import platform
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, registry, types
+from llvmlite.binding import get_host_cpu_features
+from numba import config
+from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 VECTOR_BYTES = 64
@@ -264,14 +267,20 @@ def load_two(typing: Any, array: Any, index: Any) -> Any:
     return _load(Vector(array.dtype, 2 * _vector_for(array).count), array, index)
 
 
+def _has_avx512() -> bool:
+    """Whether the code being compiled may use AVX-512. It decides speed only, never a result."""
+    if config.CPU_FEATURES is not None:
+        return "+avx512f" in config.CPU_FEATURES
+    return platform.machine() in ("x86_64", "AMD64") and get_host_cpu_features()["avx512f"]
+
+
 @intrinsic
 def zeros_abreast(typing: Any, array: Any) -> Any:
     """Zeros of which four fill eight registers: enough sums in flight to keep the CPU busy.
 
     That takes two vectors side by side with AVX-512, where a vector is one register, else one.
     """
-    *_, features = registry.cpu_target.target_context.codegen().magic_tuple()
-    vector = Vector(array.dtype, _vector_for(array).count * (2 if "+avx512f" in features else 1))
+    vector = Vector(array.dtype, _vector_for(array).count * (2 if _has_avx512() else 1))
     return vector(array), lambda context, *_: context.get_value_type(vector)(None)
 
 

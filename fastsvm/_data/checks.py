@@ -128,6 +128,7 @@ class Rows:
     """A caller's X, whose values are converted and checked a run of rows at a time."""
 
     __slots__ = ("_X", "shape")
+    shape: tuple[int, ...]
 
     def __init__(self, X: Any) -> None:
         if type(X) is not np.ndarray and not isinstance(X, Csr):
@@ -178,7 +179,7 @@ class Objects:
 
     def __init__(self, X: Any) -> None:
         self._X = np.fromiter(X, object, len(X))
-        self.shape = self._X.shape
+        self.shape: tuple[int, ...] = self._X.shape
         if len(X) == 0:
             raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -103,15 +104,16 @@ class Csr:
         return dense
 
     def to_scipy(self, copy: bool = True) -> Any:
-        """Return a SciPy matrix."""
+        """Return a SciPy matrix, or an array if scikit-learn is set to prefer those."""
         try:
-            from scipy.sparse import csr_matrix
+            from scipy.sparse import csr_array, csr_matrix
         except ImportError:
             raise ImportError(
                 "A sparse matrix needs SciPy. Install it, or ask for dense=True."
             ) from None
-
-        return csr_matrix((self.data, self.indices, self.indptr), self.shape, copy=copy)
+        settings: dict[str, object] = getattr(sys.modules.get("sklearn"), "get_config", dict)()
+        kind = csr_array if settings.get("sparse_interface") == "sparray" else csr_matrix
+        return kind((self.data, self.indices, self.indptr), self.shape, copy=copy)
 
 
 Matrix: TypeAlias = np.ndarray | Csr

@@ -21,7 +21,7 @@ from fastsvm._solver.formulations import CClassification, NuClassification
 
 
 def _without_probability(estimator: KernelClassifier) -> str | None:
-    return None if estimator.probability else "when probability=False"
+    return None if estimator.probability not in (False, "deprecated") else "when probability=False"
 
 
 class KernelClassifier(KernelMachine, Classifier):
@@ -40,7 +40,7 @@ class KernelClassifier(KernelMachine, Classifier):
         )
         require_room_for_pairs(len(classes), len(codes))
         calibration = None
-        if self.probability:
+        if not _without_probability(self):
             calibration = self._calibration(codes, weights, plan.request.weights)
         request = plan.request._replace(weights=weights, calibration=calibration)
         attributes = {"classes_": classes, "class_weight_": by_class}

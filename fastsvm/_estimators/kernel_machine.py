@@ -9,7 +9,6 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from fastsvm import kernels
-from fastsvm._compile.threads import thread_count
 from fastsvm._data.checks import Objects, Rows, rows_or_objects
 from fastsvm._data.identity import fingerprint
 from fastsvm._data.matrix import Csr, read_only
@@ -24,6 +23,7 @@ from fastsvm._model.request import Data, Request, Trained
 from fastsvm._model.streaming import Finish
 from fastsvm._model.training import train
 from fastsvm._parameters import clone
+from fastsvm._runtime.cores import thread_count
 from fastsvm._solver.formulations import Formulation
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import Outcome, Settings

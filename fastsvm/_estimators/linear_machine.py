@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from fastsvm._compile.threads import run_tasks, thread_count
 from fastsvm._data.algebra import product
 from fastsvm._data.checks import densified, is_sparse
 from fastsvm._data.matrix import Matrix
@@ -18,6 +17,8 @@ from fastsvm._estimators.rules import RULES, random_source
 from fastsvm._linear.progress import Progress
 from fastsvm._model.streaming import Finish, stream
 from fastsvm._parameters import BOOLEAN, POSITIVE, integer, one_of
+from fastsvm._runtime.cores import thread_count
+from fastsvm._runtime.threads import run_tasks
 from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import Outcome
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from fastsvm._compile.threads import run_tasks, thread_count
 from fastsvm._data.algebra import product, shifted
 from fastsvm._data.checks import check_matrix
 from fastsvm._data.matrix import Csr, Matrix
@@ -26,6 +25,8 @@ from fastsvm._linear.progress import Progress
 from fastsvm._linear.sgd import Walk, descend_stochastically, sweep
 from fastsvm._model.pairs import class_pairs, class_scores, require_room_for_pairs, winners
 from fastsvm._parameters import NONE, POSITIVE, integer, one_of
+from fastsvm._runtime.cores import thread_count
+from fastsvm._runtime.threads import run_tasks
 from fastsvm._solver.monitor import Monitor
 
 _DEFAULT_STOPPING = {"lbfgs": (1e-4, 10_000), "sgd": (1e-2, 10_000)}

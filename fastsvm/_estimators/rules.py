@@ -37,7 +37,8 @@ RULES: dict[str, Rule] = {
     "n_jobs": Rule(lambda v: isinstance(v, (int, np.integer)) and v != 0, "an int other than 0")
     | NONE,
     "nu": real(lambda value: 0 < value <= 1, "a number above 0 and at most 1"),
-    "probability": BOOLEAN,
+    # scikit-learn's default for it is "deprecated", which means False.
+    "probability": Rule((BOOLEAN | one_of("deprecated")).accepts, BOOLEAN.description),
     "random_state": Rule(lambda v: integer(0).accepts(v) and v < 2**32, "an int in [0, 2**32)")
     | Rule(lambda value: isinstance(value, np.random.RandomState), "a RandomState")
     | NONE,

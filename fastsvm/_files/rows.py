@@ -9,10 +9,11 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from fastsvm._compile.threads import run_tasks, thread_count
 from fastsvm._data.matrix import Csr, Matrix, as_csr
 from fastsvm._files import scanner
 from fastsvm._files.scanner import ENTRIES, FAULT, HARD, LARGEST_INDEX, ROWS, Scanned
+from fastsvm._runtime.cores import thread_count
+from fastsvm._runtime.threads import run_tasks
 
 _PIECE_BYTES = 2**20
 _WRITTEN_ROWS = 512

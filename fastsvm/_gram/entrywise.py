@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba.core import types
 
-from fastsvm._compile.indirect import caller
+from fastsvm._compile.addresses import caller
 from fastsvm._compile.jit import inline, routine
 from fastsvm._compile.simd import gather, item, lanes, load, load_like, splat, store
 from fastsvm._gram.layout import Samples, note_columns, whole_strips

@@ -10,9 +10,9 @@ import numpy as np
 
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import VECTOR_BYTES, fma, lane_sum, lanes, load, load_like, splat, widen
-from fastsvm._compile.threads import run_tasks
 from fastsvm._gram.interface import Source
 from fastsvm._gram.layout import Evaluator, fill, whole_strips
+from fastsvm._runtime.threads import run_tasks
 
 _TASK_NANOSECONDS = 2e7
 
@@ -93,7 +93,7 @@ class Expansion:
         """Return the sums at new rows."""
         if len(X) == 1 and self.source.reads_in_place and type(X) is np.ndarray:
             return self._at_one_row(X)
-        (evaluator, _alive), out = self.columns.against(X), np.zeros((len(X), *self.shape))
+        evaluator, out = self.columns.against(X), np.zeros((len(X), *self.shape))
         self._adder(evaluator, np.arange(len(X)))(out)
         return out
 
@@ -103,9 +103,9 @@ class Expansion:
             set_up = self._idle.pop()
         except IndexError:
             row = np.empty(X.shape)
-            evaluator, alive = self.columns.against(row)
-            set_up = row, self._adder(evaluator, np.arange(1)), np.zeros((1, *self.shape)), alive
-        row, add_to, zeros, _ = set_up
+            evaluator = self.columns.against(row)
+            set_up = row, self._adder(evaluator, np.arange(1)), np.zeros((1, *self.shape))
+        row, add_to, zeros = set_up
         row[...], out = X, zeros.copy()
         add_to(out)
         self._idle.append(set_up)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fastsvm._compile.indirect import Box
 from fastsvm._compile.simd import aligned_empty
 from fastsvm._data.identity import representatives
 from fastsvm._gram import layout
@@ -27,6 +25,7 @@ from fastsvm._gram.layout import (
     whole_strips,
 )
 from fastsvm._gram.program import STEP_ROUTINES, run_program
+from fastsvm._runtime.once import built_once
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _WIDENED_VALUES = 2**20
@@ -38,7 +37,6 @@ class Source:
     X: Any
     formula: Formula = LINEAR
     dtype = FLOAT64
-    samples: Samples
     # Bound as methods, these would keep their source alive in the cache of addresses.
     pack_routine: Any = staticmethod(pack_ids)
     measure_routine: Any = staticmethod(measure_stored)
@@ -83,19 +81,12 @@ class Source:
         span += 16  # rows a power of two apart would compete for the same cache sets
         return aligned_empty(height * self.depth * span, self.dtype).reshape(-1, span)
 
-    @cached_property
-    def depth(self) -> int:
-        """How many rows of scratch the computation of one row needs."""
-        return stack_depth(self.formula)
-
-    @cached_property
-    def box(self) -> Box:
-        """`samples`, ready to be queries."""
-        return Box(self.samples)
-
-    @cached_property
-    def program(self) -> np.ndarray:
-        """The formula with the addresses of its routines."""
+    def _bind(self, samples: Samples) -> None:
+        """End a constructor, by building all that holds an address before any thread can ask."""
+        self.samples = samples
+        self.box = layout.boxed(samples, self.dtype)
+        #: How many rows of scratch the computation of one row needs.
+        self.depth = stack_depth(self.formula)
         rows = []
         for step in self.formula:
             routine, role = STEP_ROUTINES.get(step.operation), "step"
@@ -103,35 +94,36 @@ class Source:
                 is_custom = step.operation == layout.CUSTOM
                 routine, role = measure_custom if is_custom else self.measure_routine, "measure"
             rows.append((*step, routine_address(routine, role, self.dtype)))
-        return np.array(rows, layout.STEP)
+        #: The formula with the addresses of its routines.
+        self.program = np.array(rows, layout.STEP)
 
-    @cached_property
+    @built_once
     def squared_norms(self) -> np.ndarray:
         """|x|^2 for each sample, as the routines see it."""
         raise NotImplementedError
 
-    @cached_property
+    @built_once
     def diagonal(self) -> np.ndarray:
         """k(x, x) for each sample."""
         return on_diagonal(self.formula, self.squared_norms)
 
-    @cached_property
+    @built_once
     def sizes(self) -> np.ndarray:
         """An s for each sample with |k(x, z)| <= s(x) s(z)."""
         return np.sqrt(on_diagonal(self.formula, self.squared_norms, bound=True))
 
-    @cached_property
+    @built_once
     def largest_size(self) -> float:
         """The largest of `sizes`."""
         return float(self.sizes.max())
 
-    @cached_property
+    @built_once
     def representatives(self) -> np.ndarray:
         """For each sample, the first that is known to equal it."""
         has_features = self.measure_routine is not measure_stored
         return representatives(self.X) if has_features else np.arange(len(self.X))
 
-    @cached_property
+    @built_once
     def rounding(self) -> float:
         """The likely largest error in k(x, z), over s(x)."""
         return float(np.finfo(self.dtype).eps / 2 * self._amplification() * self.largest_size)
@@ -155,7 +147,7 @@ class Source:
             return self.exact, ids
         return self._in_float64(ids), np.arange(len(ids))
 
-    @cached_property
+    @built_once
     def _all_in_float64(self) -> Source:
         return self._in_float64(slice(None))
 
@@ -176,12 +168,12 @@ class Columns:
         packing = Packing(
             source.program, source.samples, ids, panels, norms, source.postings(entries)
         )
-        self.source, self._box = source, Box(packing)
+        self.source, self._box = source, layout.boxed(packing, dtype)
         self._routines = (
             routine_address(source.pack_routine, "pack", dtype),
             routine_address(run_program, "fill", dtype),
         )
-        self.evaluator = Evaluator(*self._routines, self._box.address, source.box.address)
+        self.evaluator = Evaluator.of(self._routines, self._box, source.box, dtype)
 
     def pack(self, ids: np.ndarray) -> None:
         """Make the samples `ids` the columns."""
@@ -191,7 +183,8 @@ class Columns:
         """Make ready the rows that a solver step needs; return an evaluator and their ids in it."""
         return self.evaluator, ids
 
-    def against(self, X: Any) -> tuple[Evaluator, object]:
-        """Return an evaluator whose queries are the rows of `X`, and what keeps it valid."""
-        queries = Box(self.source.encode(X))
-        return Evaluator(*self._routines, self._box.address, queries.address), queries
+    def against(self, X: Any) -> Evaluator:
+        """Return an evaluator whose queries are the rows of `X`."""
+        dtype = self.source.dtype
+        queries = layout.boxed(self.source.encode(X), dtype)
+        return Evaluator.of(self._routines, self._box, queries, dtype)

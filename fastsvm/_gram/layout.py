@@ -13,7 +13,7 @@ import numba
 import numpy as np
 from numba.core import types
 
-from fastsvm._compile.indirect import address_of, call
+from fastsvm._compile.addresses import Box, address_of, call, layout_code, require_array
 from fastsvm._compile.jit import inline, shared
 from fastsvm._compile.simd import item, store
 from fastsvm._data.matrix import read_only
@@ -61,13 +61,27 @@ class Packing(NamedTuple):
     postings: Postings
 
 
-class Evaluator(NamedTuple):
-    """All that compiled callers know of a kernel: two routines, and the boxes that they read."""
-
+class _Addresses(NamedTuple):
     pack_routine: int
     fill_routine: int
     packing: int
     queries: int
+    zero: np.floating  # its type is the precision that the routines were compiled for
+
+
+class Evaluator(_Addresses):
+    """All that compiled callers know of a kernel: two routines, and the boxes that they read."""
+
+    boxes: tuple[Box, Box]
+
+    @classmethod
+    def of(
+        cls, routines: tuple[int, int], packing: Box, queries: Box, dtype: np.dtype
+    ) -> Evaluator:
+        """Make an evaluator that keeps its boxes alive."""
+        evaluator = cls(*routines, packing.address, queries.address, dtype.type())
+        evaluator.boxes = packing, queries
+        return evaluator
 
 
 @inline
@@ -86,6 +100,7 @@ def note_columns(columns: np.ndarray, ids: np.ndarray) -> None:
 @shared
 def pack(evaluator: Evaluator, ids: np.ndarray) -> None:
     """Make the samples `ids` the columns."""
+    require_array(ids, 1, 0, False)
     call(evaluator.pack_routine, (evaluator.packing, ids))
 
 
@@ -96,7 +111,12 @@ def fill(evaluator: Evaluator, ids: np.ndarray, start: int, stop: int, out: np.n
     A composed kernel uses further groups of len(ids) rows of `out` as its stack. An entry's bits
     depend on its two samples alone, never on what it is computed with.
     """
-    call(evaluator.fill_routine, (evaluator.packing, evaluator.queries, ids, start, stop, out))
+    require_array(ids, 1, 0, False)
+    require_array(out, 2, evaluator.zero, True)
+    call(
+        evaluator.fill_routine,
+        (evaluator.packing, evaluator.queries, ids, np.int64(start), np.int64(stop), out),
+    )
 
 
 _NO_CODES = read_only(np.empty(0, np.int32))
@@ -122,14 +142,29 @@ def no_postings(dtype: np.dtype) -> Postings:
     return Postings(np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0, dtype))
 
 
-@functools.cache
-def routine_address(function: Any, role: str, dtype: np.dtype) -> int:
-    """Compile a routine for its role: "pack", "fill", "measure" (`fill` with a step), or "step"."""
+def _boxed_types(dtype: np.dtype) -> tuple[types.Type, types.Type]:
+    """Return the types of the `Packing` and the `Samples` that routines read at this precision."""
     ids, out = np.empty(0, np.int64), np.empty((0, 0), dtype)
     samples = dense_samples(out)
     packing = Packing(np.empty(0, STEP), samples, ids, out.ravel(), out, no_postings(dtype))
-    boxes = [types.CPointer(numba.typeof(value)) for value in (packing, samples)]
-    block = [numba.typeof(ids), types.int64, types.int64, numba.typeof(out)]
+    return numba.typeof(packing), numba.typeof(samples)
+
+
+@functools.cache
+def _layout_codes(dtype: np.dtype) -> dict[type, int]:
+    return dict(zip((Packing, Samples), map(layout_code, _boxed_types(dtype))))
+
+
+def boxed(value: Packing | Samples, dtype: np.dtype) -> Box:
+    """Box a value for the routines of this precision. Raises TypeError if they would misread it."""
+    return Box(value, _layout_codes(dtype)[type(value)])
+
+
+@functools.cache
+def routine_address(function: Any, role: str, dtype: np.dtype) -> int:
+    """Compile a routine for its role: "pack", "fill", "measure" (`fill` with a step), or "step"."""
+    boxes = [types.CPointer(kind) for kind in _boxed_types(dtype)]
+    block = [types.int64[::1], types.int64, types.int64, numba.from_dtype(dtype)[:, ::1]]
     arguments = {
         "pack": [boxes[0], block[0]],
         "fill": boxes + block,

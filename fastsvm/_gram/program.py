@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fastsvm._compile.addresses import call
 from fastsvm._compile.elementary import exp, tanh
-from fastsvm._compile.indirect import call
 from fastsvm._compile.jit import inline, routine
 from fastsvm._compile.simd import fma, lanes, load, load_two, splat, sqrt, store
 from fastsvm._gram.layout import ADD, CUSTOM, EXP, MULTIPLY, POWER, SQRT, TANH

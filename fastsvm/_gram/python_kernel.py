@@ -26,7 +26,7 @@ class PythonSource(MeasuredDiagonal):
 
     def __init__(self, function: Callable[[Any, Any], Any], X: Any) -> None:
         self.function, self.X = function, X
-        self.samples = layout.dense_samples(np.empty((0, 0)))
+        self._bind(layout.dense_samples(np.empty((0, 0))))
 
     def reserve(self, count: int, entries: int) -> Columns:
         return _PythonColumns(self, count, entries)
@@ -52,10 +52,9 @@ class _PythonColumns(Columns):
     def serve(self, ids: np.ndarray) -> tuple[Evaluator, np.ndarray]:
         if len(ids) == 0:
             return self.evaluator, ids
-        evaluator, self._served = self.against(self.source.X[ids])
-        return evaluator, np.arange(len(ids))
+        return self.against(self.source.X[ids]), np.arange(len(ids))
 
-    def against(self, X: Any) -> tuple[Evaluator, object]:
+    def against(self, X: Any) -> Evaluator:
         block = self.source.function(as_argument(X), self._argument)
         block = np.ascontiguousarray(densified(block), np.float64)
         if block.shape != (len(X), self._count):

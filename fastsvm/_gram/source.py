@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from fastsvm._gram.layout import (
     Samples,
 )
 from fastsvm._gram.sparse import CANCELLATION, Vocabulary, measure_sparse, pack_sparse
+from fastsvm._runtime.once import built_once
 
 _NORMS_FROM_WIDTH = 8  # below this, subtracting directly costs no more
 _NORMS_UP_TO_EXPONENT = 16.0  # of gamma |x|^2, beyond which the norms cancel too many digits
@@ -57,7 +57,7 @@ class DenseSource(Source):
         if X.shape[1] >= _NORMS_FROM_WIDTH and len(X):
             self.formula = self._by_norms(formula)
         norms = None if self.formula == formula else self.squared_norms.astype(dtype)[None]
-        self.samples = layout.dense_samples(self._working, norms)
+        self._bind(layout.dense_samples(self._working, norms))
         self.reads_in_place = dtype == FLOAT64 and norms is None
 
     def _rounded(self, X: np.ndarray | Narrow) -> np.ndarray:
@@ -81,7 +81,7 @@ class DenseSource(Source):
         X = self._rounded(as_dense(X))
         return layout.dense_samples(X, _squares(X)[None] if self.samples.norms.size else None)
 
-    @cached_property
+    @built_once
     def squared_norms(self) -> np.ndarray:
         return _squares(self._working).astype(FLOAT64)
 
@@ -98,7 +98,7 @@ class DenseSource(Source):
 class MeasuredDiagonal(Source):
     """For kernels known only by their values: the diagonal is evaluated, a strip at a time."""
 
-    @cached_property
+    @built_once
     def diagonal(self) -> np.ndarray:
         diagonal = np.empty(len(self.X))
         columns = self.reserve(layout.STRIP, 0)
@@ -112,7 +112,7 @@ class MeasuredDiagonal(Source):
             diagonal[ids] = square.diagonal()
         return diagonal
 
-    @cached_property
+    @built_once
     def sizes(self) -> np.ndarray:
         return np.sqrt(np.abs(self.diagonal))
 
@@ -135,7 +135,8 @@ class SparseSource(Source):
     ) -> None:
         self.X, self.formula, self.dtype = X, formula, dtype
         self._vocabulary = vocabulary or Vocabulary(X)
-        self.samples, self.panel_width = self.encode(X), self._vocabulary.width
+        self.panel_width = self._vocabulary.width
+        self._bind(self.encode(X))
         bounds = self.samples.bounds
         self._rare_counts = bounds[2::2] - bounds[1::2]
         rare = self._rare_counts.sum() / max(len(X), 1)
@@ -153,7 +154,7 @@ class SparseSource(Source):
     def index_entries(self, ids: np.ndarray) -> int:
         return int(self._rare_counts[ids].sum())
 
-    @cached_property
+    @built_once
     def squared_norms(self) -> np.ndarray:
         return self.samples.norms[layout.SQUARED_DISTANCE].astype(FLOAT64)
 
@@ -174,16 +175,17 @@ class StoredSource(Source):
     tile_shape = 4, 8192  # memory streams a few long runs fastest
 
     def __init__(self, gram: np.ndarray) -> None:
-        self.X, self.dtype, self.samples = gram, gram.dtype, layout.dense_samples(gram)
+        self.X, self.dtype = gram, gram.dtype
+        self._bind(layout.dense_samples(gram))
 
     def encode(self, X: Matrix) -> Samples:
         return layout.dense_samples(as_dense(X))
 
-    @cached_property
+    @built_once
     def diagonal(self) -> np.ndarray:
         return self.X.diagonal().copy()
 
-    @cached_property
+    @built_once
     def sizes(self) -> np.ndarray:
         return np.full(len(self.X), math.sqrt(max(self.X.max(), -self.X.min())))
 
@@ -193,11 +195,11 @@ class StoredCopy(StoredSource):
 
     def __init__(self, original: Source, ids: np.ndarray, gram: np.ndarray) -> None:
         super().__init__(gram)
-        self.samples = self.samples._replace(bounds=read_only(np.argsort(ids)))
+        self._bind(self.samples._replace(bounds=read_only(np.argsort(ids))))
         self.diagonal, self.sizes = original.diagonal, original.sizes
         self.rounding, self._original = original.rounding, original
 
-    @cached_property
+    @built_once
     def representatives(self) -> np.ndarray:
         return self._original.representatives
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import item, lanes, prefetch, store
-from fastsvm._compile.threads import run_tasks
 from fastsvm._data.matrix import Matrix
 from fastsvm._gram.interface import Source
 from fastsvm._gram.layout import STRIP, Evaluator, fill, whole_strips
+from fastsvm._runtime.threads import run_tasks
 
 _BAND = 3 * STRIP
 _AHEAD = 8  # rows: their pieces lie too far apart for the CPU to foresee
@@ -55,7 +55,7 @@ def whole_gram(
 ) -> np.ndarray:
     """Return k(queries, samples `ids`); with no queries, those against themselves, at half cost."""
     columns, mirror = source.columns(ids), queries is None
-    evaluator, _alive = (columns.evaluator, None) if queries is None else columns.against(queries)
+    evaluator = columns.evaluator if queries is None else columns.against(queries)
     rows = ids if queries is None else np.arange(len(queries))
     gram = np.empty((len(rows), len(ids)), source.dtype)
 

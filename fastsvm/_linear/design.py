@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import fma, item, lane_sum, lanes, load, prefetch, splat, store
 from fastsvm._data.matrix import Csr, Matrix, as_csr, as_dense, read_only, stored_values
+from fastsvm._runtime.once import built_once
 
 #: Weights are dense vectors, so their number is limited.
 MOST_FEATURES = 2**28
@@ -163,7 +163,7 @@ class Design:
         _squares(self.table, weights, by_row, by_feature)
         return by_row, by_feature
 
-    @cached_property
+    @built_once
     def squared_norms(self) -> np.ndarray:
         """|x|^2 for each row."""
         return self.squares(np.ones(self.count))[0]
@@ -186,7 +186,7 @@ class Design:
         gram[-1] = gram[:, -1] = self.table.bias * self.combine(weights)
         return gram
 
-    @cached_property
+    @built_once
     def by_feature(self) -> Csr:
         """The transpose, with the constant feature as its last row."""
         X = as_csr(self.X)

@@ -6,9 +6,9 @@ from collections import deque
 
 import numpy as np
 
-from fastsvm._compile.threads import checkpoint
 from fastsvm._linear.design import Design
 from fastsvm._linear.loss import inner
+from fastsvm._runtime.threads import checkpoint
 
 _MOST_EXPLICIT_FEATURES = 2000
 _MOST_CONJUGATE_STEPS = 400

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from fastsvm._gram.source import StoredSource, bind, bind_in_float32
 from fastsvm._model.kernel_kinds import is_precomputed, is_python_kernel
 from fastsvm._model.pairs import dual_line, join_classes, pair_numbers, undecided
 from fastsvm._model.streaming import Finish, stream
+from fastsvm._runtime.once import built_once
 from fastsvm.kernels import Kernel, Linear
 
 _RUN_VALUES = 2**19  # bounds the buffers of one run of rows
@@ -72,7 +72,7 @@ class KernelModel:
         vectors = as_csr(self.vectors).with_width(width)
         return dataclasses.replace(self, vectors=vectors, n_features=width), rows
 
-    @cached_property
+    @built_once
     def class_runs(self) -> list[slice]:
         """Where each class's support vectors lie."""
         return [slice(*ends) for ends in itertools.pairwise(np.cumsum([0, *self.n_support]))]
@@ -86,7 +86,7 @@ class KernelModel:
             others = np.delete(np.arange(len(self.n_support)), own)
             yield members, pair_numbers(own, others, len(self.n_support))
 
-    @cached_property
+    @built_once
     def hyperplanes(self) -> np.ndarray:
         """A linear kernel's w, as one column for each pair."""
         vectors = shifted(self.vectors, self.origin)
@@ -123,7 +123,7 @@ class KernelModel:
         coef = np.concatenate([self.dual_coef[lines[0], first], self.dual_coef[lines[1], second]])
         return np.concatenate([first, second]), coef
 
-    @cached_property
+    @built_once
     def _uses_hyperplanes(self) -> bool:
         if not isinstance(self.kernel, Linear):
             return False
@@ -136,7 +136,7 @@ class KernelModel:
         segments = self.n_support if len(self.n_support) > 2 else [len(ids)]
         return Expansion(source, ids, self.dual_coef, segments)
 
-    @cached_property
+    @built_once
     def _expansion(self) -> Expansion:
         if isinstance(self.kernel, Kernel):
             vectors = shifted(self.vectors, self.origin)
@@ -145,7 +145,7 @@ class KernelModel:
             return self._expand(PythonSource(self.kernel, self.vectors))
         return self._expand(StoredSource(np.empty((0, 0))), self.support.astype(np.int64))
 
-    @cached_property
+    @built_once
     def _rough(self) -> tuple[Expansion, np.ndarray] | None:
         """A float32 expansion and a bound on each pair's error, if that bound is useful.
 
@@ -189,13 +189,13 @@ class KernelModel:
             values[unsure] = self._values(X[unsure])
         return values
 
-    @cached_property
+    @built_once
     def _buffered_rows(self) -> int:
         is_dense = not isinstance(self.vectors, Csr) or self.n_features < 1000
         values = 2 * len(self.intercept) + (self.n_features if is_dense else 100)
         return max(1, _RUN_VALUES // values)
 
-    @cached_property
+    @built_once
     def _run_length(self) -> int:
         if self._uses_hyperplanes or not len(self.support):
             return self._buffered_rows

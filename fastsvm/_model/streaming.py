@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fastsvm._compile.threads import run_tasks, thread_count
 from fastsvm._data.checks import Objects, Rows, all_finite
+from fastsvm._runtime.cores import thread_count
+from fastsvm._runtime.threads import run_tasks
 
 Values = Callable[[Any], np.ndarray]
 Finish = Callable[[np.ndarray], np.ndarray]

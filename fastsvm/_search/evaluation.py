@@ -60,7 +60,7 @@ def _must_run_alone(study: Study, fit: _Fit) -> bool:
     if fit.estimator.max_iter >= 0 or fit.estimator.max_time is not None:
         return True
     rows = study.splits[fit.trial.split][0]
-    return fit.plan.request.calibration is not None and np.bincount(rows).max() > 1
+    return fit.plan.request.calibration is not None and bool(np.bincount(rows).max() > 1)
 
 
 def _can_share(study: Study, first: _Fit, second: _Fit) -> bool:

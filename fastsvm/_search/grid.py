@@ -225,7 +225,7 @@ class GridSearch(Parameterised):
 
     def __sklearn_clone__(self) -> GridSearch:
         shared = self.get_params(deep=False)  # an executor cannot be copied
-        return type(self)(**shared | {"estimator": clone(self.estimator)})
+        return self._configured_alike(type(self)(**shared | {"estimator": clone(self.estimator)}))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"executor": None}

@@ -8,10 +8,10 @@ from concurrent.futures import Executor, as_completed
 from functools import partial
 from typing import Any
 
-from fastsvm._compile.threads import run_tasks
 from fastsvm._estimators.kernel_machine import KernelMachine
 from fastsvm._estimators.rules import RULES
 from fastsvm._model.kernel_kinds import is_python_kernel
+from fastsvm._runtime.threads import run_tasks
 from fastsvm._search.evaluation import evaluate
 from fastsvm._search.study import Study, Trial
 from fastsvm._solver.problem import Settings

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
 from fastsvm._compile.jit import jit
 from fastsvm._compile.simd import aligned_empty
-from fastsvm._compile.threads import run_tasks, threads_for
 from fastsvm._gram.interface import Source
 from fastsvm._gram.layout import Evaluator, fill, whole_strips
+from fastsvm._runtime.once import built_once
+from fastsvm._runtime.threads import run_tasks, threads_for
 from fastsvm._solver import smo
 from fastsvm._solver.cache import Held
 
@@ -69,7 +68,7 @@ class Block:
         self.columns = source.reserve(capacity, entries)
         self._copied = 0
 
-    @cached_property
+    @built_once
     def half(self) -> Block:
         """A second block, for when half of the loaded variables are shrunk away."""
         return Block(self.source, self._capacity // 2)

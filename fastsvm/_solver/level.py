@@ -11,9 +11,9 @@ import math
 import numpy as np
 
 from fastsvm._compile.simd import aligned_empty
-from fastsvm._compile.threads import run_tasks, threads_for, touch_pages
 from fastsvm._gram.interface import Source
 from fastsvm._gram.layout import whole_strips
+from fastsvm._runtime.threads import run_tasks, threads_for, touch_pages
 from fastsvm._solver import update
 from fastsvm._solver.block import Block, block_sizes, whole_limit
 from fastsvm._solver.cache import REQUEST, Held, RowCache, look_up

@@ -8,7 +8,7 @@ import threading
 import time
 
 from fastsvm._compile.jit import compile_seconds
-from fastsvm._compile.threads import checkpoint
+from fastsvm._runtime.threads import checkpoint
 
 
 class ProgressLine:

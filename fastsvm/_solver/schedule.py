@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsvm._compile.threads import run_tasks
 from fastsvm._gram.interface import Source
 from fastsvm._gram.source import StoredCopy
 from fastsvm._gram.whole import whole_gram
+from fastsvm._runtime.threads import run_tasks
 from fastsvm._solver.batch import BatchSolver
 from fastsvm._solver.block import batch_limit
 from fastsvm._solver.monitor import Monitor

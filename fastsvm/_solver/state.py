@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,13 +48,18 @@ def _drop_residue(variables: np.ndarray, group: int) -> bool:
     return True
 
 
-@shared
+@inline
 def survey(variables: np.ndarray, group: int) -> Survey:
     """Sum up a group of settled variables."""
+    return Survey(*_survey_fields(variables, group))
+
+
+@shared
+def _survey_fields(variables: np.ndarray, group: int) -> tuple[Any, ...]:
     while True:
-        state = _sum_up(variables, group)
-        if state.free != 1 or not _drop_residue(variables, group):
-            return state
+        highest, lowest, level, mass, objective, free, support = _sum_up(variables, group)
+        if free != 1 or not _drop_residue(variables, group):
+            return highest, lowest, level, mass, objective, free, support
 
 
 @inline

@@ -2,18 +2,23 @@
 
 import os
 import shutil
+import zipfile
+from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
-from fastsvm._compile.cache import source_hash
+from fastsvm._compile import cache
 from tests.reference import ROOT, output_of, run_python, start_python
 
 CHECK = """
     import numpy as np
-    from fastsvm._compile.cache import compile_listeners
+    from numba.core import event
     from fastsvm._data.checks import all_finite
-    compile_listeners.append(lambda: print("compiling"))
-    print(all_finite(np.ones(3)), all_finite(np.array([np.nan])))
+    with event.install_recorder("numba:compile") as compilations:
+        found = all_finite(np.ones(3)), all_finite(np.array([np.nan]))
+    print("compiling\\n" * bool(compilations.buffer), end="")
+    print(*found)
 """
 COLD, WARM = "compiling\nTrue False\n", "True False\n"
 
@@ -40,21 +45,64 @@ def copy_package(folder):
     return shutil.copytree(ROOT / "fastsvm", folder / "fastsvm", ignore=ignore)
 
 
-def test_editing_a_callee_in_another_file_changes_the_key(tmp_path):
-    package = copy_package(tmp_path)
-    before = source_hash(package)
-    with open(package / "_compile" / "simd.py", "a") as file:
-        file.write("# edited\n")
-    assert source_hash(package) != before
+@pytest.mark.parametrize("form", ["folder", "zip", "bytecode"])
+@pytest.mark.parametrize(
+    ("module", "old", "new"),
+    [
+        ("_compile/simd.py", "VECTOR_BYTES = 64", "VECTOR_BYTES = 2**6; _ = 0"),
+        ("_version.py", '= "', '= "9'),
+    ],
+    ids=["a callee in another file", "the version"],
+)
+def test_an_upgrade_does_not_load_the_old_machine_code(form, module, old, new, tmp_path):
+    package = copy_package(tmp_path / "source")
+
+    def install():
+        if form == "folder":
+            return str(package.parent)
+        if form == "zip":
+            return shutil.make_archive(tmp_path / "app", "zip", package.parent)
+        with zipfile.PyZipFile(tmp_path / "frozen.zip", "w") as archive:  # no sources at all
+            archive.writepy(package)
+        shutil.rmtree(package / "__pycache__", ignore_errors=True)
+        return archive.filename
+
+    def check(path):
+        env = {**with_cache(tmp_path / "cache"), "PYTHONPATH": path}
+        return run_python(CHECK, env=env, cwd=tmp_path)
+
+    path = install()
+    assert [check(path), check(path)] == [COLD, WARM]
+    (package / module).write_text((package / module).read_text().replace(old, new))
+    assert check(install()) == COLD
+
+
+def test_a_frozen_module_is_known_by_its_bytecode():
+    def frozen(source):
+        loader = SimpleNamespace(get_code=lambda name: compile(source, "frozen", "exec"))
+        return SimpleNamespace(__name__="frozen", __spec__=SimpleNamespace(loader=loader))
+
+    codes = [cache._code_of(frozen(source)) for source in ("x = 1", "x = 1", "x = 2")]
+    assert codes[0] == codes[1] != codes[2]
+
+
+def test_code_that_was_imported_before_an_upgrade_is_not_stored_as_the_new(tmp_path):
+    checks = copy_package(tmp_path) / "_data" / "checks.py"
+    upgrade = f"""
+    import fastsvm, pathlib
+    path = pathlib.Path({str(checks)!r})
+    path.write_text(path.read_text().replace("found = False", "found = (True)"))
+    """
+    env = with_cache(tmp_path / "cache")
+    assert run_python(upgrade + CHECK, env=env, cwd=tmp_path) == COLD
+    assert run_python(CHECK, env=env, cwd=tmp_path) == "compiling\nFalse False\n"
 
 
 def test_the_package_drops_the_machine_code_of_earlier_sources(tmp_path):
     stale = copy_package(tmp_path) / "__pycache__" / "fastsvm-0123"
     stale.mkdir(parents=True)
     assert run_python(CHECK, env=with_cache(""), cwd=tmp_path) == COLD
-    assert [path.name for path in stale.parent.glob("fastsvm-*")] == [
-        f"fastsvm-{source_hash(tmp_path / 'fastsvm')}"
-    ]
+    assert [path.name for path in stale.parent.glob("fastsvm-*")] == [cache.folders[0].name]
 
 
 def test_a_fit_works_with_no_writable_folder(tmp_path):

@@ -1,11 +1,14 @@
 """Life among scikit-learn's tools."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import sklearn
 from sklearn import svm
-from sklearn.base import clone
+from sklearn.base import TransformerMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.feature_selection import RFE
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -133,3 +136,40 @@ def test_feature_names_follow_the_last_fit():
     assert not hasattr(model.fit(X, y), "feature_names_in_")
     with pytest.warns(UserWarning, match="fitted without feature names"):
         model.predict(frame)
+
+
+@pytest.mark.parametrize("name", [*MACHINES, "LinearSVC", "LinearSVR"])
+def test_scikit_learns_own_defaults_are_accepted(name):
+    X, y = blobs()
+    parameters = getattr(svm, name)().get_params() | {"probability": "deprecated"}
+    kind = getattr(fastsvm, name)
+    model = kind(**{key: parameters[key] for key in getattr(svm, name)().get_params()}).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), kind().fit(X, y).predict(X), atol=1e-3)
+    assert not hasattr(model, "predict_proba") and not len(getattr(model, "probA_", []))
+
+
+@pytest.mark.skipif("sparse_interface" not in sklearn.get_config(), reason="new in 1.9")
+@pytest.mark.parametrize(
+    ("setting", "kind"),
+    [("spmatrix", scipy.sparse.csr_matrix), ("sparray", scipy.sparse.csr_array)],
+)
+def test_sparse_results_follow_sparse_interface(setting, kind):
+    X, y = blobs()
+    with sklearn.config_context(sparse_interface=setting):
+        model = fastsvm.SVC(kernel="linear").fit(scipy.sparse.csr_matrix(X), y)
+        found = [model.support_vectors_, model.dual_coef_, model.coef_]
+        found.append(fastsvm.LinearSVC().fit(X, y).sparsify().coef_)
+        found.append(fastsvm.load_svmlight_file(io.BytesIO(b"1 1:2"))[0])
+    assert {type(matrix) for matrix in found} == {kind}
+
+
+def test_set_output_survives_cloning():
+    class Margins(TransformerMixin, fastsvm.SVC):
+        def transform(self, X):
+            return self.decision_function(X)[:, None]
+
+        def get_feature_names_out(self, _=None):
+            return np.array(["margin"], object)
+
+    twin = clone(Margins().set_output(transform="pandas"))
+    assert twin.fit_transform(*blobs()).columns.tolist() == ["margin"]

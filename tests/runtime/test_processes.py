@@ -62,7 +62,71 @@ def test_a_forked_child_fits_on_threads():
     assert run_python(code) == "True True\n0 True\n"
 
 
+def test_threaded_fits_survive_in_fresh_processes():
+    """Threads that start together meet whatever is first built while they run."""
+    code = """
+        import numpy as np, fastsvm
+        random = np.random.default_rng(0)
+        X, y = random.normal(size=(2600, 10)), random.integers(26, size=2600)
+        print({fastsvm.SVC(n_jobs=n).fit(X, y).dual_coef_.sum() for n in (2, 4, 8, 1)})
+    """
+    (found,) = {run_python(code) for _ in range(6)}
+    assert "," not in found
+
+
+@pytest.mark.parametrize(
+    "late",
+    [
+        "atexit.register(fit)",
+        "fit(); atexit.register(fit)",
+        "threading.Thread(target=lambda: (threading.main_thread().join(), fit())).start()",
+    ],
+)
+def test_a_fit_works_after_the_main_thread_has_ended(late):
+    code = f"""
+        import atexit, threading, numpy as np, fastsvm
+        def fit():
+            X = np.random.RandomState(0).randn(3000, 4)
+            y = (X > 0).sum(axis=1)
+            alone, threaded = (fastsvm.SVC(n_jobs=n).fit(X, y).predict(X) for n in (1, 2))
+            print(np.array_equal(alone, threaded))
+        {late}
+    """
+    assert run_python(code) == "True\n" * (1 + late.startswith("fit"))
+
+
+@posix_only
+@pytest.mark.parametrize("is_cached", [True, False])
+def test_ctrl_c_inside_the_compiler_is_raised_and_the_next_fit_works(is_cached, tmp_path):
+    code = """
+        import signal, sys, numpy as np, fastsvm
+        from numba.core.codegen import JITCodeLibrary
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        armed, original = [True] * 3, JITCodeLibrary._object_getbuffer_hook.__func__
+        def from_llvm(cls, module):  # LLVM calls this back for every function
+            if armed and armed.pop():
+                signal.raise_signal(signal.SIGINT)
+            return original(cls, module)
+        JITCodeLibrary._object_getbuffer_hook = classmethod(from_llvm)
+        from numba.core.registry import cpu_target
+        hooks = JITCodeLibrary._object_compiled_hook, JITCodeLibrary._object_getbuffer_hook
+        cpu_target.target_context.codegen()._engine.set_object_cache(*hooks)
+        interrupts = 0
+        while True:
+            try:
+                print(fastsvm.SVC().fit([[0], [1]], [3, 4]).predict([[0.9]]), interrupts > 0)
+                break
+            except KeyboardInterrupt:
+                interrupts += 1
+    """
+    SVC().fit([[0], [1]], [3, 4]).predict([[0.9]])
+    env = os.environ if is_cached else {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
+    process = start_python(code, env=env)
+    assert process.communicate(timeout=400) == ("[4] True\n", "")
+
+
 def test_joblib_workers_on_a_cold_cache(tmp_path):
+    pytest.importorskip("joblib")
     code = """
         import fastsvm, joblib, numpy as np
         X = np.random.RandomState(0).randn(60, 2)

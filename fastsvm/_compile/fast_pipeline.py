@@ -1,0 +1,184 @@
+"""Speed-ups that rely on Numba's private parts: the disk cache, and a shorter way through it.
+
+No other file patches Numba. `jit` does without this one if importing it or `self_test` fails.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite
+import numba
+from numba.core import caching, compiler, registry, serialize, types, typing
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.typing import templates
+from numba.extending import lower_builtin
+
+from fastsvm._compile import cache
+
+#: The latest release on which the tests have passed. A later one must pass `self_test` on import.
+_TESTED_NUMBA = (0, 68)
+#: Without Numba's runtime, code counts no references. It cannot allocate either.
+_OPTIONS = {"nopython": True, "no_cfunc_wrapper": True, "no_rewrites": True, "_nrt": False}
+_IDLE_PASSES = {"InlineClosureLikes", "InlineOverloads", "InlineInlinables", "WithLifting"}
+_TARGET = registry.cpu_target
+_rebuild, _reduce = compiler.CompileResult._rebuild, compiler.CompileResult._reduce
+
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit the compiler's lock from a thread that it does not have.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+class _MachineCodeCache(caching.NullCache):
+    """Stands in for a dispatcher's `FunctionCache`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._name = f"{function.__module__}.{function.__qualname__}"
+
+    def _file_name(self, signature: Any, context: Any) -> str:
+        versions = (sys.version, numba.__version__, llvmlite.__version__)
+        settings = (bool(numba.config.BOUNDSCHECK), int(numba.config.OPT))
+        key = repr((str(tuple(signature)), context.codegen().magic_tuple(), versions, settings))
+        return f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.bin"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        payload = cache.read(self._file_name(signature, context))
+        return payload and _rebuild(context, *pickle.loads(payload))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if not result.library.has_dynamic_globals:
+            name = self._file_name(signature, result.target_context)
+            cache.write(name, serialize.dumps(_reduce(result)))
+
+
+class _Typing:
+    """Numba's typing context, remembering its answers, which inference asks for many times."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_TARGET.typing_context, name)
+
+    def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        return _resolve(function, tuple(arguments), tuple(dict(keywords).items()))
+
+
+@functools.cache
+def _resolve(function: Any, arguments: Any, keywords: Any) -> Any:
+    return _TARGET.typing_context.resolve_function_type(function, arguments, dict(keywords))
+
+
+class _Pipeline(compiler.Compiler):
+    """Skips passes that do nothing for this package's code but take time."""
+
+    def define_pipelines(self) -> Any:
+        (passes,) = super().define_pipelines()
+        passes.passes = [entry for entry in passes.passes if entry[0].__name__ not in _IDLE_PASSES]
+        return [passes]
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        if self.state.library is None:
+            self.state.library = self.state.targetctx.codegen().create_library(function.__name__)
+            self.state.library.enable_object_caching()
+        self.state.library._optimize_functions = lambda module: None  # the module's passes do that
+        self.state.typingctx = _Typing()
+        return super().compile_extra(function)
+
+
+class _Dispatcher(registry.CPUDispatcher):
+    as_helper: Any = None  # what compiled callers see instead
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self.as_helper or super()._numba_type_
+
+
+class Compiler:
+    """Has the methods of `jit.PlainCompiler`, and compiles with the same options."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = options | _OPTIONS
+        self._translate = functools.cache(self._lower)
+
+    def entry(self, function: Callable[..., Any], from_python: bool = True) -> Any:
+        options = self._options | {"no_cpython_wrapper": not from_python}
+        dispatcher = _Dispatcher(
+            function, locals={}, targetoptions=options, pipeline_class=_Pipeline
+        )
+        dispatcher._cache = _MachineCodeCache(function)
+        return dispatcher
+
+    def helper(self, function: Callable[..., Any]) -> Any:
+        """Teach Numba to call `function` as a helper, and return the type that it then has."""
+        translate = self._translate
+
+        class Call(templates.AbstractTemplate):
+            key = staticmethod(function)
+
+            def generic(self, args: Any, kws: Any) -> Any:
+                # Numba would compile another copy for each constant argument.
+                result = translate(function, tuple(map(types.unliteral, args))).signature
+                return typing.signature(result.return_type, *result.args)
+
+        @lower_builtin(function, types.VarArg(types.Any))
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            result = translate(function, signature.args)
+            context.add_linking_libs([result.library])
+            return context.call_internal(builder, result.fndesc, signature, values)
+
+        templates.infer_global(function, kind := types.Function(Call))
+        return kind
+
+    def shared(self, function: Callable[..., Any]) -> Any:
+        """Lower `function` once for both kinds of caller."""
+
+        def entry(*arguments: Any) -> Any:
+            return function(*arguments)
+
+        for name in "__module__", "__name__", "__qualname__":
+            setattr(entry, name, getattr(function, name))
+        dispatcher = self.entry(entry)
+        dispatcher.as_helper = self.helper(function)
+        return dispatcher
+
+    def _lower(self, function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
+        """Lower a helper to LLVM, but leave optimising and machine code to its callers."""
+        flags = compiler.Flags()
+        options = self._options | {"no_cpython_wrapper": True, "forceinline": True}
+        _TARGET.options.parse_as_flags(flags, options)
+        flags.no_compile = True
+        library = _TARGET.target_context.codegen().create_library(function.__name__)
+        library._optimize_final_module = lambda: None
+        library._finalize_final_module = lambda: setattr(library, "_finalized", True)
+        return compiler.compile_extra(
+            _TARGET.typing_context,
+            _TARGET.target_context,
+            function,
+            argument_types,
+            return_type=None,
+            flags=flags,
+            locals={},
+            library=library,
+            pipeline_class=_Pipeline,
+        )
+
+    def self_test(self) -> None:
+        """Raise unless every speed-up works. A release of Numba that has been tested is trusted."""
+        double = self.shared(lambda x: 2 * x)
+        if tuple(numba.version_info[:2]) <= _TESTED_NUMBA:
+            return
+        quadruple = self.entry(lambda x: double(double(x)))
+        if (double(1), quadruple(1)) != (2, 4):
+            raise ArithmeticError("compiled code gave a wrong result")
+        (result,) = quadruple.overloads.values()
+        stored = pickle.loads(serialize.dumps(_reduce(result)))
+        if _rebuild(result.target_context, *stored).entry_point(2) != 8:
+            raise ArithmeticError("stored code gave a wrong result")

@@ -1,0 +1,1 @@
+"""What a fit needs from its host: cores, threads, signals and a clock."""
