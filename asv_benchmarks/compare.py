@@ -30,6 +30,8 @@ MODULES = {
 }
 PACKAGES = {"sklearn": "sklearn", "libsvm": "libsvm", "intelex": "sklearnex"}
 PILOT_ROWS = 2000
+#: The gap of a problem with more rows is checked on a random sample of this many.
+GAP_ROWS = 40_000
 
 
 def input_forms(data):
@@ -66,20 +68,25 @@ def measure(name, peer, data):
     if not hasattr(library, workloads.describe(name).estimator):
         return None
     if peer == "fastsvm":
-        workloads.build(name, library).fit(data.X, data.y).predict(data.X_test)  # compiles
+        few = data.X[:40_000], data.y[:40_000]
+        workloads.build(name, library).fit(*few).predict(data.X_test)  # compiles
     forms = [data] if peer == "fastsvm" else input_forms(data)
     if peer == "libsvm":  # it stores all data as sparse rows
         forms = [form for form in forms if scipy.sparse.issparse(form.X)]
     runs = [time_form(name, library, form, 2.0) for form in promising_forms(name, library, forms)]
     result = {job: min(run[job] for run in runs) for job in ("fit", "predict")}
     if peer == "fastsvm":
-        result["gap"] = kkt_gap(runs[0]["model"], data.X, data.y)
+        result["gap"] = kkt_gap(runs[0]["model"], data.X, data.y, most_rows=GAP_ROWS)
         result["error"] = workloads.held_out_error(name, runs[0]["predicted"], data.y_test)
     return result, runs[0]["predicted"]
 
 
 def compare(name, peers, folder):
     results, predictions = {}, {}
+    if name in workloads.LARGE:
+        peers = []
+    elif workloads.describe(name).is_slow_for_peers:
+        peers = [peer for peer in peers if peer == "intelex"]
     for peer in ["fastsvm", *peers]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             measured = process.submit(measure, name, peer, workloads.load(name, folder)).result()
@@ -87,12 +94,14 @@ def compare(name, peers, folder):
             results[peer], predictions[peer] = measured
     ours = results["fastsvm"]
     leeway = 0.02 if "SVR" in workloads.describe(name).estimator else 0
-    ours["agreement"] = float(
-        np.mean(abs(predictions["fastsvm"] - predictions["sklearn"]) <= leeway)
-    )
-    ours["right"] = ours["gap"] <= 1.1e-3 and ours["agreement"] >= 0.995
+    ours["right"] = ours["gap"] <= 1.1e-3
+    if "sklearn" in predictions:
+        agrees = abs(predictions["fastsvm"] - predictions["sklearn"]) <= leeway
+        ours["agreement"] = float(np.mean(agrees))
+        ours["right"] &= ours["agreement"] >= 0.995
     for job in "fit", "predict":
-        ours[f"{job}_ratio"] = min(results[p][job] for p in peers if p in results) / ours[job]
+        fastest = min((results[p][job] for p in peers if p in results), default=np.nan)
+        ours[f"{job}_ratio"] = fastest / ours[job]
     return results
 
 
@@ -102,8 +111,17 @@ def report(name, results, peers):
         times = (f"{results[p][job]:.3g}" if p in results else "none" for p in peers)
         cells += [f"{ours[job]:.3g}", " / ".join(times), f"{ours[job + '_ratio']:.1f}x"]
     verdict = "" if ours["right"] else " WRONG"
-    cells += [f"{ours['gap']:.2e}", f"{ours['agreement']:.2%}{verdict}"]
-    print("|", " | ".join(cells), "|", flush=True)
+    cells += [f"{ours['gap']:.2e}", f"{ours.get('agreement', np.nan):.2%}{verdict}"]
+    print("|", " | ".join(cells).replace("nanx", "none").replace("nan%", "none"), "|", flush=True)
+
+
+def summarise(everything):
+    for title, group in ("the eleven", workloads.ELEVEN), ("the harder", workloads.HARDER):
+        found = [everything[name]["fastsvm"] for name in group if name in everything]
+        for job in ("fit", "predict") if found else ():
+            ratios = [results[f"{job}_ratio"] for results in found]
+            mean = np.exp(np.log(ratios).mean())
+            print(f"{title}, {job}: geometric mean {mean:.1f}x, worst {min(ratios):.1f}x")
 
 
 def draw(everything, path):
@@ -143,11 +161,7 @@ def main():
     for name in names:
         everything[name] = compare(name, peers, arguments.folder)
         report(name, everything[name], peers)
-    for job in "fit", "predict":
-        ratios = [results["fastsvm"][f"{job}_ratio"] for results in everything.values()]
-        print(
-            f"{job}: geometric mean {np.exp(np.log(ratios).mean()):.1f}x, worst {min(ratios):.1f}x"
-        )
+    summarise(everything)
     if arguments.json:
         arguments.json.write_text(json.dumps(everything, indent=1))
     if arguments.chart:

@@ -25,7 +25,8 @@ def asv(*arguments):
 
 
 def history(commits, quick):
-    chosen = ["--bench", "Quick"] if quick else []
+    """Publish whatever was measured, even if a benchmark failed."""
+    chosen = ["--bench", "Quick|instructions"] if quick else []
     status = asv("run", commits or "main^!", *RUNNING, *chosen)
     status = asv("publish") or status
     print(f"To see the dashboard: python -m http.server -b 127.0.0.1 -d {HERE / '.asv' / 'html'}")
@@ -49,7 +50,9 @@ def _continuous(base, patterns, rounds):
 def compare(base, quick):
     # A ratio is one noisy number that asv cannot test for significance, and a gap is arbitrary
     # below tol, so neither is a judge.
-    judges = r"^(?!against_libsvm|.*time_ratio|.*kkt_gap)" + (".*Quick" if quick else "")
+    judges = r"^(?!against_libsvm|instructions|.*time_ratio|.*kkt_gap)" + (
+        ".*Quick" if quick else ""
+    )
     status, worse = _continuous(base or "main", [judges], rounds=2)
     if status == 1 and worse:
         print("Measuring those again, since noise seldom strikes twice in one place.")

@@ -27,7 +27,7 @@ def test_the_lines_are_the_boundary_and_the_margins():
     X, y = blobs(sep=4)
     model = SVC(kernel="linear").fit(X, y)
     ax = plot.boundary(model, X, y, Figure().subplots())
-    lines = [c for c in ax.collections if len(getattr(c, "levels", ())) == 1]
+    lines = [c for c in ax.collections if c.get_paths() and not len(c.get_facecolor())][:3]
     levels = [model.decision_function(line.get_paths()[0].vertices) for line in lines]
     assert [set(np.round(level, 6)) for level in levels] == [{0}, {-1}, {1}]
 

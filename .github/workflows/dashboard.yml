@@ -14,7 +14,7 @@ permissions:
 jobs:
   publish:
     runs-on: ubuntu-latest
-    timeout-minutes: 120
+    timeout-minutes: 240
     environment:
       name: github-pages
       url: ${{ steps.deploy.outputs.page_url }}
@@ -29,6 +29,7 @@ jobs:
         with:
           python-version: "3.15"
       - run: python -m pip install asv virtualenv
+      - run: sudo apt-get update && sudo apt-get install -y valgrind
       - name: Fetch the earlier results
         run: |
           if git rev-parse --verify origin/asv-results; then
@@ -36,7 +37,10 @@ jobs:
           else
             git worktree add --orphan -b asv-results "$RESULTS"
           fi
-      - run: python asv_benchmarks/run.py history
+      # A benchmark that fails turns the job red at its end, once the others are kept and published.
+      - id: benchmarks
+        run: python asv_benchmarks/run.py history
+        continue-on-error: true
       - name: Keep the results
         working-directory: ${{ env.RESULTS }}
         run: |
@@ -50,3 +54,5 @@ jobs:
           path: asv_benchmarks/.asv/html
       - id: deploy
         uses: actions/deploy-pages@v5
+      - if: steps.benchmarks.outcome == 'failure'
+        run: exit 1

@@ -29,7 +29,7 @@ class _Ratios(common.Benchmark):
 
 
 class Full(_Ratios):
-    params = workloads.all_names()
+    params = [n for n in workloads.all_names() if not workloads.describe(n).is_slow_for_peers]
 
     def setup_cache(self):
         return {name: _time_ratios(name, None) for name in self.params}

@@ -90,25 +90,35 @@ def _group_gap(coef: np.ndarray, reach: np.ndarray, gradient: np.ndarray, total:
         total is not None and abs(coef.sum() - total) > 1e-9 * np.abs(coef).sum()
     ):
         return np.inf
-    highest = gradient[coef < upper - play].max(initial=-np.inf)
-    return float(highest - gradient[coef > lower + play].min(initial=np.inf))
+    known = ~np.isnan(gradient)
+    highest = gradient[known & (coef < upper - play)].max(initial=-np.inf)
+    return float(highest - gradient[known & (coef > lower + play)].min(initial=np.inf))
 
 
 def kkt_gap(
-    model: Any, X: Any, y: Any, sample_weight: Any = None, kernel: Gram | None = None
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    kernel: Gram | None = None,
+    most_rows: int | None = None,
 ) -> float:
-    """The largest gap of any pair, in the units of `tol`; infinite if the model is infeasible."""
+    """The largest gap of any pair, in the units of `tol`; infinite if the model is infeasible.
+
+    With `most_rows`, gradients are computed only for a random sample of that many rows.
+    """
     kernel, count = kernel or kernel_of(model, X), X.shape[0]
     weights = np.ones(count) if sample_weight is None else np.maximum(sample_weight, 0.0)
     for label, weight in zip(getattr(model, "classes_", []), getattr(model, "class_weight_", [])):
         weights = weights * np.where(np.asarray(y) == label, weight, 1.0)
     worst = 0.0
     for rows, targets, coef in binary_problems(model, y, count):
-        f, used = np.zeros(len(rows)), coef != 0
-        for start in range(0, len(rows) if used.any() else 0, 2000):
-            f[start : start + 2000] = (
-                kernel(X[rows[start : start + 2000]], X[rows[used]]) @ coef[used]
-            )
+        f, used = np.full(len(rows), np.nan), coef != 0
+        support, step = X[rows[used]], 1 + 2**24 // (1 + used.sum())
+        sample = np.random.RandomState(0).permutation(len(rows))[:most_rows]
+        for part in np.split(sample, range(step, len(sample), step)):
+            f[part] = kernel(X[rows[part]], support) @ coef[used] if used.any() else 0.0
+        assert np.isfinite(f[sample]).all()
         groups = groups_of(model, targets, coef, f, weights[rows])
         worst = max(worst, *(_group_gap(*group) for group in groups))
     return worst

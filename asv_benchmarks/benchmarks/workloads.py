@@ -37,6 +37,8 @@ class Workload(NamedTuple):
     files: tuple[str, ...]
     shape: Shape
     prepare: Callable[[Split], Split] = lambda split: split
+    #: Whether scikit-learn and LIBSVM need many minutes, so that only intelex is raced.
+    is_slow_for_peers: bool = False
 
 
 def _dense(split: Split) -> Split:
@@ -64,6 +66,48 @@ def _pixels(split: Split) -> Split:
     return split._replace(X=split.X / 255, X_test=split.X_test / 255)
 
 
+def _relabelled(label: Callable[[np.ndarray], np.ndarray], prepare=lambda split: split):
+    return lambda split: prepare(split)._replace(
+        y=label(split.y) * 1, y_test=label(split.y_test) * 1
+    )
+
+
+def _as_float64(split: Split) -> Split:
+    return split._replace(X=split.X.astype(float), X_test=split.X_test.astype(float))
+
+
+def _sampled(X: np.ndarray, y: np.ndarray, rows: int) -> Split:
+    order = np.random.default_rng(0).permutation(len(y))
+    train, test = order[:rows], order[rows : rows + 15_000]
+    return Split(X[train], y[train], X[test], y[test])
+
+
+def _covtype(rows: int, spread: float):
+    def prepare(split: Split) -> Split:
+        X = split.X.astype(float)
+        return _sampled((X - X.min(axis=0)) / np.ptp(X, axis=0), (split.y == 2) * 1, rows)
+
+    return ("covtype.npz",), Shape(rows, 54, 2, spread), prepare
+
+
+def _beijing(rows: int):
+    def prepare(split: Split) -> Split:
+        X, y = split.X.astype(float), split.y.astype(float)
+        return _sampled((X - X.mean(axis=0)) / X.std(axis=0), (y - y.mean()) / y.std(), rows)
+
+    return ("beijing-o3.npz",), Shape(rows, 16, 0, 3.2), prepare
+
+
+def _noisy(rows: int, features: int):
+    def make(_: None) -> Split:
+        random = np.random.default_rng(0)
+        X = random.normal(size=(rows + 2000, features))
+        y = (X[:, 0] * X[:, 1] + np.sin(2 * X[:, 2]) + 0.7 * random.normal(size=len(X)) > 0) * 1
+        return Split(X[:rows], y[:rows], X[rows:], y[rows:])
+
+    return (), Shape(rows, features, 2, 2.0), make
+
+
 def _pair(name: str) -> tuple[str, str]:
     return f"{name}.bz2", f"{name}.t.bz2"
 
@@ -72,7 +116,7 @@ _IJCNN1 = ("ijcnn1.bz2",), Shape(35000, 22, 2, 4.0), _first_35000
 _REUTERS = "reuters-example1.train.dat.bz2", "reuters-example1.test.dat.bz2"
 _POLY = {"kernel": "poly", "degree": 3, "gamma": 0.5, "coef0": 1, "C": 10}
 
-WORKLOADS = {
+ELEVEN = {
     "svmguide1": Workload(
         "SVC", {"C": 2, "gamma": 2}, _pair("svmguide1"), Shape(3089, 4, 2, 2.0), _to_unit_range
     ),
@@ -108,6 +152,43 @@ WORKLOADS = {
         "OneClassSVM", {"nu": 0.1, "gamma": 0.05}, _pair("w7a"), Shape(24692, 300, 2, 1.0, 12)
     ),
 }
+
+_BANKING = ("banking77-minilm.npz",)
+_LINEAR = {"kernel": "linear", "C": 10}
+_TUBE = {"gamma": 0.1, "epsilon": 0.1}
+
+HARDER = {
+    "banking": Workload(
+        "SVC", {"C": 10, "gamma": 1}, _BANKING, Shape(10003, 384, 77, 1.5), _as_float64
+    ),
+    "banking-halves": Workload(
+        "SVC",
+        {"C": 10, "gamma": 1},
+        _BANKING,
+        Shape(10003, 384, 2, 1.5),
+        _relabelled(lambda y: y % 2, _as_float64),
+    ),
+    "fashion-tops": ELEVEN["fashion"]._replace(
+        shape=Shape(10000, 784, 2, 1.4), prepare=_relabelled(lambda y: np.isin(y, (2, 6)), _pixels)
+    ),
+    "ijcnn1-linear": Workload("SVC", _LINEAR, *_IJCNN1),
+    "a9a-linear": ELEVEN["a9a"]._replace(parameters=_LINEAR | {"C": 1}, is_slow_for_peers=True),
+    "cadata-linear": ELEVEN["cadata"]._replace(
+        parameters=_LINEAR | {"epsilon": 0.1}, is_slow_for_peers=True
+    ),
+    "covtype-large-c": Workload("SVC", {"C": 2048, "gamma": 0.5}, *_covtype(10_000, 2.0)),
+    "beijing-30k": Workload("SVR", _TUBE | {"C": 10}, *_beijing(30_000), True),
+    "covtype-30k": Workload("SVC", {"C": 32, "gamma": 32}, *_covtype(30_000, 20.0), True),
+}
+#: No peer finishes these in useful time, so they are run only by name.
+LARGE = {
+    "covtype-full": Workload("SVC", {"C": 32, "gamma": 32}, *_covtype(464_810, 20.0)),
+    "beijing-full": Workload("SVR", _TUBE | {"C": 1}, *_beijing(360_000)),
+    "noisy-c1e4": Workload("SVC", {"C": 1e4, "gamma": 0.2}, *_noisy(10_000, 5)),
+    "noisy-c1e6": Workload("SVC", {"C": 1e6, "gamma": 0.33}, *_noisy(5000, 3)),
+    "ijcnn1-linear-c1000": Workload("SVC", _LINEAR | {"C": 1000}, *_IJCNN1),
+}
+WORKLOADS = ELEVEN | HARDER
 
 
 def _dense_rows(random: np.random.RandomState, shape: Shape, count: int) -> tuple[Any, np.ndarray]:
@@ -166,7 +247,7 @@ def all_names() -> list[str]:
 
 
 def describe(name: str) -> Workload:
-    return WORKLOADS[name.removeprefix(GENERATED)]
+    return (WORKLOADS | LARGE)[name.removeprefix(GENERATED)]
 
 
 @functools.lru_cache(maxsize=1)
@@ -177,9 +258,11 @@ def load(name: str, folder: Path | None = None, most_rows: int | None = None) ->
         shape = workload.shape._replace(rows=min(workload.shape.rows, most_rows or 2**62))
         return generate(shape, workload.parameters.get("gamma", 1.0))
     paths = [str((folder or data_folder()) / file) for file in workload.files]
+    if not paths:
+        return workload.prepare(None)
     if paths[0].endswith(".npz"):
         with np.load(paths[0]) as arrays:
-            return workload.prepare(Split(*(arrays[field] for field in Split._fields)))
+            return workload.prepare(Split(*map(arrays.get, Split._fields)))
     from sklearn.datasets import load_svmlight_files
 
     parts = load_svmlight_files(paths)
