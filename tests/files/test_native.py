@@ -14,10 +14,12 @@ import scipy.sparse
 import fastsvm
 from fastsvm import SVC, load, save
 from fastsvm import kernels as K
+from fastsvm._files import native
 from tests.files.fixtures import make
 from tests.reference import MACHINES, blobs, data_for, dense, mutations, values
 
 X, y = blobs(30, k=3)
+FIXTURES = Path(make.__file__).parent
 
 
 def saved(model):
@@ -98,7 +100,7 @@ def test_damage_and_newer_versions_are_named():
 
 @pytest.mark.parametrize("name", ["svc", "sparse", "sgd"])
 def test_mutations_under_a_valid_checksum_give_a_model_or_a_clear_error(name):
-    content = saved(make.MODELS[name][0].fit(make.MODELS[name][1], make.y))
+    content = (FIXTURES / "v1" / f"{name}.fastsvm").read_bytes()
     end = 20 + struct.unpack_from("<Q", content, 12)[0]
     header, arrays, outcomes = content[20:end], content[end:-32], []
     for new, data in [
@@ -120,13 +122,30 @@ def test_mutations_under_a_valid_checksum_give_a_model_or_a_clear_error(name):
 
 @pytest.mark.parametrize(
     "path",
-    sorted(Path(make.__file__).parent.glob("v*/*.[fp]*")),
+    sorted(FIXTURES.glob("v*/*.[fp]*")),
     ids=lambda p: f"{p.parent.name}-{p.name}",
 )
 def test_what_every_release_stored_still_opens(path):
     model = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else load(path)
     wanted = json.loads((path.parent / "expected.json").read_text())[path.stem]
-    np.testing.assert_allclose(values(model, make.X), wanted, atol=1e-10)
-    assert model.fit_stats_.converged
+    for opened in model, pickle.loads(pickle.dumps(model)):
+        np.testing.assert_allclose(values(opened, make.rows_for(path.stem)), wanted, atol=1e-10)
+    assert getattr(model, "best_estimator_", model).fit_stats_.converged
     if path.stem == "one-class":
         assert fastsvm.diagnose(model, make.X).kkt_gap < 1.1e-3
+    if path.stem.startswith("libsvm"):
+        text = make.LIBSVM_TEXT if path.stem == "libsvm" else make.LIBSVM_REGRESSION_TEXT
+        save(model, file := io.BytesIO(), "libsvm")
+        assert file.getvalue().split() == text.split()
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("v1/*.fastsvm")), ids=lambda p: p.stem)
+def test_a_released_file_is_saved_again_with_nothing_lost(path):
+    def content(file):
+        _, state = native.decode(file)
+        return {
+            part: {k: repr(v) for k, v in state[part].items()}
+            for part in ("parameters", "attributes")
+        }
+
+    assert content(saved(load(path))) == content(path.read_bytes())
