@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 from benchmarks import workloads
-from benchmarks.optimality import kkt_gap
+from benchmarks.common import kkt_gap
 from benchmarks.timing import best_time
 
 MODULES = {

@@ -2,7 +2,6 @@
 
 from fastsvm import kernels, plot
 from fastsvm._compile.cache import open_for_imported_code as _open_cache
-from fastsvm._diagnosis import diagnose
 from fastsvm._errors import ConvergenceWarning, NotFittedError
 from fastsvm._estimators.classifiers import SVC, NuSVC
 from fastsvm._estimators.linear import LinearSVC, LinearSVR
@@ -11,6 +10,7 @@ from fastsvm._estimators.primal import PrimalSVC
 from fastsvm._estimators.regressors import SVR, NuSVR
 from fastsvm._files.data import dump_svmlight_file, load_svmlight_file
 from fastsvm._files.models import load, save
+from fastsvm._inspection.diagnosis import diagnose
 from fastsvm._search.grid import GridSearch
 from fastsvm._version import __version__
 

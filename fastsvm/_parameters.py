@@ -8,16 +8,17 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from fastsvm._errors import InvalidParameterError
 
+Parameters: TypeAlias = dict[str, Any]
 Self = TypeVar("Self", bound="Parameterised")
 
 
-def _read_defaults(cls: type) -> dict[str, Any]:
+def _read_defaults(cls: type) -> Parameters:
     """Return a class's constructor parameters and their defaults."""
     parameters = inspect.signature(cls).parameters.values()
     return {
@@ -25,10 +26,10 @@ def _read_defaults(cls: type) -> dict[str, Any]:
     }
 
 
-defaults: Callable[[type], dict[str, Any]] = functools.cache(_read_defaults)
+defaults: Callable[[type], Parameters] = functools.cache(_read_defaults)
 
 
-def _has_parameters(value: Any) -> bool:
+def _has_parameters(value: object) -> bool:
     return hasattr(value, "get_params") and not isinstance(value, type)
 
 
@@ -42,13 +43,13 @@ def clone(value: Any) -> Any:
 class Parameterised:
     """An object whose constructor stores each argument, unchanged, under its own name."""
 
-    def _store(self, arguments: dict[str, Any]) -> None:
+    def _store(self, arguments: Parameters) -> None:
         """Keep a constructor's `locals()`."""
         vars(self).update(
             item for item in arguments.items() if item[0] not in ("self", "__class__")
         )
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
+    def get_params(self, deep: bool = True) -> Parameters:
         """Return the parameters.
 
         Parameters
@@ -66,7 +67,7 @@ class Parameterised:
                 parameters.update((f"{name}__{k}", v) for k, v in value.get_params().items())
         return parameters
 
-    def set_params(self: Self, **parameters: Any) -> Self:
+    def set_params(self: Self, **parameters: object) -> Self:
         """Set parameters, including nested ones such as ``kernel__gamma``.
 
         Parameters
@@ -122,7 +123,7 @@ class Rule(NamedTuple):
             f"{self.description} or {other.description}",
         )
 
-    def check(self, owner: object, name: str, value: Any) -> None:
+    def check(self, owner: object, name: str, value: object) -> None:
         """Raise unless `value` is acceptable."""
         if not self.accepts(value):
             name_of_owner = getattr(owner, "__name__", type(owner).__name__)
@@ -157,3 +158,13 @@ BOOLEAN = Rule(lambda value: isinstance(value, (bool, np.bool_)), "a bool")
 FINITE = real(math.isfinite, "a finite number")
 POSITIVE = real(lambda value: 0 < value < math.inf, "a finite number above 0")
 NON_NEGATIVE = real(lambda value: 0 <= value < math.inf, "a finite number from 0 up")
+
+Seed: TypeAlias = "int | np.random.RandomState | None"
+
+
+def random_source(random_state: Seed) -> np.random.RandomState:
+    """Resolve `random_state`; None draws on NumPy's global generator, as in scikit-learn."""
+    if isinstance(random_state, np.random.RandomState):
+        return random_state
+    seed = np.random.randint(2**31 - 1) if random_state is None else random_state
+    return np.random.RandomState(seed)

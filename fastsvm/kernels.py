@@ -21,11 +21,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastsvm._data.checks import all_finite, check_matrix
+from fastsvm._data.matrix import MatrixLike
 from fastsvm._gram import layout
 from fastsvm._gram.custom import function_address
 from fastsvm._gram.formula import LINEAR, Formula, Step
-from fastsvm._gram.interface import FLOAT64
-from fastsvm._gram.source import bind, require_symmetric
+from fastsvm._gram.kernel_matrix import FLOAT64
+from fastsvm._gram.matrices import bind, require_symmetric
 from fastsvm._gram.whole import whole_gram
 from fastsvm._parameters import FINITE, NON_NEGATIVE, Parameterised, Rule, clone, integer, real
 from fastsvm._runtime.cores import thread_count
@@ -43,7 +44,7 @@ __all__ = [
 ]
 
 _NOT_DEFINITE = "the result would not be positive definite in general"
-_MOST_SPECTRUM_ROWS = 20_000
+_MOST_SPECTRUM_ROWS = 20_000  # 3 GB for the matrix, and minutes to decompose it
 
 
 class Kernel(Parameterised):
@@ -69,7 +70,7 @@ class Kernel(Parameterised):
         self._check()
         return self._steps()
 
-    def __call__(self, A: Any, B: Any = None) -> np.ndarray:
+    def __call__(self, A: MatrixLike, B: MatrixLike = None) -> np.ndarray:
         """Return the Gram matrix.
 
         Parameters
@@ -85,8 +86,8 @@ class Kernel(Parameterised):
         columns = rows if B is None else check_matrix(B)
         if rows.shape[1] != columns.shape[1]:
             raise ValueError(f"A has {rows.shape[1]} features, but B has {columns.shape[1]}.")
-        source = bind(self._formula(), columns, FLOAT64)
-        gram = whole_gram(source, np.arange(len(columns)), thread_count(-1), rows)
+        matrix = bind(self._formula(), columns, FLOAT64)
+        gram = whole_gram(matrix, np.arange(len(columns)), thread_count(-1), rows)
         if not all_finite(gram):
             raise ValueError(f"{self!r} gives NaN or overflows float64. Scale the features.")
         return gram
@@ -363,7 +364,7 @@ def exp(kernel: Kernel) -> Kernel:
     return Exp(clone(kernel))
 
 
-def spectrum(kernel: Callable[[Any, Any], Any], X: Any) -> tuple[np.ndarray, np.ndarray]:
+def spectrum(kernel: Callable[[Any, Any], Any], X: MatrixLike) -> tuple[np.ndarray, np.ndarray]:
     """Decompose the Gram matrix: k(X, X) = vectors @ diag(values) @ vectors.T.
 
     This is the sample form of Mercer's expansion. A clearly negative eigenvalue proves that the

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fastsvm._data.checks import Rows, check_matrix
-from fastsvm._data.matrix import as_dense
+from fastsvm._data.matrix import MatrixLike, VectorLike, as_dense
 from fastsvm._data.targets import check_targets, check_vector
 from fastsvm._errors import NotFittedError, compatible
-from fastsvm._heat_map import axes_or_new, draw_heat_map
-from fastsvm._model.kernel_kinds import is_precomputed
+from fastsvm._estimators.base import Fitted
+from fastsvm._estimators.kernel_machine import KernelMachine, model_of, spec_of, task_of
+from fastsvm._inspection.diagnosis import ROLES, role_numbers
+from fastsvm._inspection.heat_map import Axes, axes_or_new, draw_heat_map
 from fastsvm._model.pairs import class_pairs, winners
-from fastsvm._roles import ROLES, role_numbers
+from fastsvm._solver.formulations import NuRegression
 
 __all__ = ["boundary", "search"]
 
-_GRID = 300
+_GRID = 300  # points a side: about one for every two pixels
 _RINGS = [None, ("o", "black"), ("s", "dimgray"), ("D", "darkviolet"), ("^", "red")]
 
 
@@ -26,44 +29,54 @@ def _span(values: np.ndarray) -> np.ndarray:
     return np.linspace(values.min() - room, values.max() + room, _GRID)
 
 
-def _values(model: Any, X: np.ndarray) -> np.ndarray:
+def _values(model: Fitted, X: np.ndarray) -> np.ndarray:
     """Return one column for each pair of classes, or the only one."""
-    return model._model.apply(Rows(X), lambda values: values, model.n_jobs)
+    return model_of(model).apply(Rows(X), lambda values: values, model.n_jobs)
 
 
-def _support(model: Any, X: np.ndarray) -> np.ndarray:
+def _support(model: Fitted, X: np.ndarray) -> np.ndarray:
     """Return the support vectors' rows, or none if X is not the training data."""
-    support = model._model.support
+    support = model_of(model).support
     is_known = len(X) == model.shape_fit_[0] and np.array_equal(
-        X[support], as_dense(model._model.vectors)
+        X[support], as_dense(model_of(model).vectors)
     )
     return support if is_known else support[:0]
 
 
-def _roles(model: Any, is_support: np.ndarray, slack: np.ndarray) -> np.ndarray:
+def _roles(model: Fitted, is_support: np.ndarray, slack: np.ndarray) -> np.ndarray:
     """A support vector with no slack to speak of is taken to be free."""
-    tol = model.tol * (min(1, model._model.dual_coef.sum()) if hasattr(model, "offset_") else 1)
-    return role_numbers(model._estimator_type, is_support, slack <= 1.1 * tol, 1 - slack, tol)
+    training = model_of(model).training
+    tol = (training.tol if training else model.tol) * (
+        min(1, model_of(model).dual_coef.sum()) if hasattr(model, "offset_") else 1
+    )
+    return role_numbers(task_of(model), is_support, slack <= 1.1 * tol, 1 - slack, tol)
 
 
-def _ring(ax: Any, model: Any, points: np.ndarray, roles: np.ndarray) -> None:
-    for number, (name, ring) in enumerate(zip(ROLES[model._estimator_type], _RINGS)):
+def _ring(ax: Axes, model: Fitted, points: np.ndarray, roles: np.ndarray) -> None:
+    for number, (name, ring) in enumerate(zip(ROLES[task_of(model)], _RINGS)):
         if ring and (roles == number).any():
             style = {"marker": ring[0], "edgecolors": ring[1], "facecolors": "none", "s": 90}
             ax.scatter(*points[roles == number].T, label=name.replace("_", " "), zorder=4, **style)
 
 
-def _contour(ax: Any, grid: Any, values: Any, level: float, **style: Any) -> None:
+def _contour(
+    ax: Axes, grid: Sequence[np.ndarray], values: np.ndarray, level: float, **style: object
+) -> None:
     if np.ma.count(values) and values.min() < level < values.max():
         ax.contour(*grid, values.reshape(_GRID, _GRID), [level], colors="black", **style)
 
 
 def _draw_classes(
-    ax: Any, model: Any, X: np.ndarray, y: Any, grid: Any, values: np.ndarray
+    ax: Axes,
+    model: Fitted,
+    X: np.ndarray,
+    y: VectorLike,
+    grid: Sequence[np.ndarray],
+    values: np.ndarray,
 ) -> None:
     from matplotlib import colormaps
 
-    classes, fitted, y = model.classes_, model._model, check_vector(y, len(X))
+    classes, fitted, y = model.classes_, model_of(model), check_vector(y, len(X))
     colours = colormaps["tab10" if len(classes) <= 10 else "tab20"](np.arange(len(classes)) % 20)
     regions = winners(values, len(classes), model.break_ties)
     support, roles, own_values = _support(model, X), np.zeros(len(X), int), _values(model, X)
@@ -84,7 +97,9 @@ def _draw_classes(
     _ring(ax, model, X, roles)
 
 
-def _draw_one_class(ax: Any, model: Any, X: np.ndarray, grid: Any, values: np.ndarray) -> None:
+def _draw_one_class(
+    ax: Axes, model: Fitted, X: np.ndarray, grid: Sequence[np.ndarray], values: np.ndarray
+) -> None:
     inside = (values >= 0).reshape(_GRID, _GRID) * 1.0
     ax.contourf(*grid, inside, [0.5, 1.5], colors="tab:blue", alpha=0.15)
     _contour(ax, grid, values, 0, linewidths=1.4)
@@ -93,13 +108,16 @@ def _draw_one_class(ax: Any, model: Any, X: np.ndarray, grid: Any, values: np.nd
     _ring(ax, model, X, _roles(model, is_support, -_values(model, X)[:, 0]))
 
 
-def _draw_tube(ax: Any, model: Any, X: np.ndarray, y: np.ndarray) -> None:
+def _draw_tube(ax: Axes, model: Fitted, X: np.ndarray, y: np.ndarray) -> None:
     line, support = _span(X), _support(model, X)
     curve, errors = _values(model, line[:, None])[:, 0], np.abs(y - _values(model, X)[:, 0])
-    if hasattr(model, "epsilon"):
-        epsilon = model.epsilon
-    else:  # nu-SVR's tube is wherever its innermost support vectors are
-        epsilon = errors[support].min() if len(support) else np.quantile(errors, 1 - model.nu)
+    formulation = (model_of(model).training or spec_of(model)).formulation
+    if not isinstance(formulation, NuRegression):
+        epsilon = formulation.epsilon
+    elif len(support):  # nu-SVR's tube is wherever its innermost support vectors are
+        epsilon = errors[support].min()
+    else:
+        epsilon = np.quantile(errors, 1 - formulation.nu)
     ax.fill_between(
         line, curve - epsilon, curve + epsilon, alpha=0.2, label=f"tube, ±{epsilon:.3g}"
     )
@@ -109,7 +127,7 @@ def _draw_tube(ax: Any, model: Any, X: np.ndarray, y: np.ndarray) -> None:
     _ring(ax, model, np.column_stack([X, y]), _roles(model, is_support, errors - epsilon))
 
 
-def boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
+def boundary(model: Fitted, X: MatrixLike, y: VectorLike = None, ax: Axes = None) -> Axes:
     """Draw a kernel machine over its data.
 
     A classifier on two features shows its regions, boundaries and dashed margins; a one-class
@@ -129,13 +147,13 @@ def boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
     -------
     matplotlib Axes
     """
-    if not hasattr(model, "_fitted_model"):
+    if not isinstance(model, KernelMachine):
         raise TypeError(
             f"boundary needs one of fastsvm's kernel machines, not {type(model).__name__}."
         )
-    kind, points = model._estimator_type, check_matrix(X)
+    kind, points = task_of(model), check_matrix(X)
     width = 1 if kind == "regressor" else 2
-    if is_precomputed(model._fitted_model().kernel):
+    if model_of(model).kernel.is_pairwise:
         raise ValueError("A precomputed kernel cannot be evaluated between the points.")
     if not points.shape[1] == model.n_features_in_ == width:
         raise ValueError(
@@ -158,7 +176,7 @@ def boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
     return ax
 
 
-def search(search: Any, ax: Any = None) -> Any:
+def search(search: Any, ax: Axes = None) -> Axes:
     """Draw a search's mean test scores as a heat map.
 
     Parameters

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.optimize
 
 import fastsvm
-from asv_benchmarks.benchmarks.optimality import dense, kkt_gap, plain_kernel
+from tests.optimality import dense, kkt_gap, plain_kernel
 
 __all__ = ["dense", "kkt_gap", "plain_kernel"]
 

@@ -2,13 +2,14 @@
 
 import ast
 import graphlib
+import re
 import sys
 
 from tests.reference import ROOT
 
 #: From the bottom up. A layer may import from itself and from those before it.
 LAYERS = [
-    "_version _errors _parameters _roles _heat_map",
+    "_version _errors _parameters",
     "_runtime",
     "_compile",
     "_data",
@@ -17,8 +18,9 @@ LAYERS = [
     "_solver",
     "_linear",
     "_model",
+    "_training",
     "_estimators",
-    "_files _search _diagnosis plot",
+    "_files _search _inspection _diagnosis plot",
     "_cli __init__ __main__",
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
@@ -64,3 +66,31 @@ def test_no_attribute_is_cached_without_a_lock():
     nodes = (node for tree in MODULES.values() for node in ast.walk(tree))
     names = {getattr(node, field, None) for node in nodes for field in ("name", "attr")}
     assert "built_once" in names and "cached_property" not in names
+
+
+def test_every_numeric_constant_has_its_reason_beside_it():
+    constant = re.compile(r"_?[A-Z][A-Z_0-9, ]+ = [-0-9]")
+    bare, seen = [], 0
+    for path in (ROOT / "fastsvm").rglob("*.py"):
+        is_explained = False
+        for line in path.read_text("utf-8").splitlines():
+            seen += bool(constant.match(line))
+            if constant.match(line) and not (is_explained or "#" in line):
+                bare.append(line)
+            is_explained = line.startswith("#")
+    assert seen > 80 and not bare
+
+
+def test_tools_use_no_private_member_of_an_estimator():
+    def private(trees):
+        nodes = [
+            node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Attribute)
+        ]
+        return {node.attr for node in nodes if re.match("_[a-z]", node.attr)}
+
+    def within(layers):
+        return [tree for name, tree in MODULES.items() if name.split(".")[1] in layers]
+
+    members = private(within(["_estimators"])) - {"_replace", "_asdict"}
+    assert "_model" in members
+    assert not members & private(within(["_files", "_search", "_inspection", "plot", "_cli"]))

@@ -9,7 +9,7 @@ from sklearn.model_selection import GridSearchCV
 
 from fastsvm import SVC
 from fastsvm import kernels as K
-from fastsvm._compile.jit import compile_seconds
+from fastsvm._runtime.monitor import compile_seconds
 from tests.reference import MACHINES, blobs, data_for, kkt_gap, machine, plain_kernel, values
 
 X, y = blobs(70, 3)

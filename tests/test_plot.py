@@ -45,3 +45,12 @@ def test_what_cannot_be_drawn():
             plot.boundary(model.fit(X, y), X, y)
     with pytest.raises(ValueError, match="precomputed"):
         plot.boundary(SVC(kernel="precomputed").fit(X @ X.T, y), X, y)
+
+
+def test_the_picture_is_of_the_fit_whatever_is_set_later():
+    X, y = data_for("SVR", d=1)
+    model = SVR(epsilon=0.2, gamma=1).fit(X, y)
+    before = plot.boundary(model, X, y, Figure().subplots())
+    after = plot.boundary(model.set_params(epsilon=3, tol=0.5), X, y, Figure().subplots())
+    assert "tube, ±0.2" in rings(after) and rings(after).keys() == rings(before).keys()
+    np.testing.assert_array_equal(rings(after)["on tube"], rings(before)["on tube"])

@@ -9,8 +9,8 @@ import pytest
 import scipy.sparse
 
 from fastsvm import ConvergenceWarning, GridSearch
-from fastsvm._gram import interface
-from fastsvm._solver import block, precision, solver
+from fastsvm._gram import kernel_matrix, matrices
+from fastsvm._solver import driver, working_set
 from tests.reference import MACHINES, data_for, kkt_gap, machine, values
 
 CASES = int(os.environ.get("FASTSVM_CASES", 150))
@@ -103,10 +103,10 @@ def test_the_promise_is_kept_or_a_warning_is_given(capsys):
 @pytest.fixture
 def miniature(monkeypatch):
     """Send a few hundred rows down the paths of tens of thousands."""
-    monkeypatch.setattr(block, "_TILE_BYTES", 2**15)
-    monkeypatch.setattr(solver, "_LARGE", 150)
-    monkeypatch.setattr(precision, "_FLOAT32_FROM_ROWS", 50)
-    monkeypatch.setattr(interface, "_WIDENED_VALUES", 2**15)
+    monkeypatch.setattr(working_set, "_TILE_BYTES", 2**15)
+    monkeypatch.setattr(driver, "_LARGE", 150)
+    monkeypatch.setattr(matrices, "_FLOAT32_FROM_ROWS", 50)
+    monkeypatch.setattr(kernel_matrix, "_WIDENED_VALUES", 2**15)
 
 
 def draw_wide(seed):

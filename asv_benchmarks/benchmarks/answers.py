@@ -26,10 +26,10 @@ def answers():
 def poor_machine_code():
     """Code that was loaded from a cache cannot be inspected, so this needs an empty one."""
     from fastsvm._gram import dense, expansion, program, sparse
-    from fastsvm._solver import smo, update
+    from fastsvm._solver import gradient, smo
 
     loops = [dense.measure_dense, sparse.measure_sparse, program.exponentiate, expansion.add_sums]
-    for loop in [*loops, smo.optimise, update.add_requests]:
+    for loop in [*loops, smo.optimise, gradient.add_requests]:
         if not loop.signatures:
             yield f"{loop.__name__} was never used"
         for signature in loop.signatures:

@@ -1,8 +1,17 @@
 """What the asv classes share."""
 
+import sys
+from pathlib import Path
+
 import fastsvm
 
 from . import workloads
+
+# Answers are judged by the tests' own oracle.
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
+from optimality import kkt_gap, objective
+
+__all__ = ["kkt_gap", "objective"]
 
 QUICK_ROWS = 5000
 QUICK_NAMES = [workloads.GENERATED + name for name in ("ijcnn1", "a9a", "letter", "cadata")]

@@ -2,7 +2,7 @@
 
 import fastsvm
 
-from . import common, optimality, workloads
+from . import common, workloads
 
 
 def figures(name, most_rows=None):
@@ -13,7 +13,7 @@ def figures(name, most_rows=None):
         "iterations": stats.iterations,
         "kernel_evaluations": stats.kernel_evaluations,
         "miss_rate": stats.cache_misses / (stats.cache_hits + stats.cache_misses),
-        "kkt_gap": optimality.kkt_gap(model, data.X, data.y),
+        "kkt_gap": common.kkt_gap(model, data.X, data.y),
         "error": workloads.held_out_error(name, model.predict(data.X_test), data.y_test),
     }
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from fastsvm import kernels
 from fastsvm._data.checks import check_matrix
-from fastsvm._gram import layout, source
-from fastsvm._solver import block, cache, formulations, smo
+from fastsvm._gram import layout, matrices
+from fastsvm._solver import formulations, row_cache, smo, working_set
 
 from . import common, workloads
 
@@ -23,7 +23,7 @@ class QuickKernelRows(_HotLoop):
     def setup(self, features, precision):
         shape = (5000, 2, 2.0, 30) if features == "sparse" else (int(features), 2, 2.0)
         X = check_matrix(workloads.generate(workloads.Shape(1024, *shape)).X)
-        bound = source.bind(kernels.RBF()._formula(), X, np.dtype(precision))
+        bound = matrices.bind(kernels.RBF()._formula(), X, np.dtype(precision))
         self.columns, self.ids = bound.columns(np.arange(1024) % len(X)), np.arange(48)
         self.out = np.empty((48, 1040), precision)
         self.time_batch()
@@ -36,8 +36,8 @@ class QuickCache(_HotLoop):
     """Two batches of 1000 look-ups, half of them hits."""
 
     def setup(self):
-        self.cache = cache.RowCache.over(np.empty(1500 * 16, "f4"), 2500, 16, np.arange(0))
-        self.batches = np.zeros((2, 1000), cache.REQUEST)
+        self.cache = row_cache.RowCache.over(np.empty(1500 * 16, "f4"), 2500, 16, np.arange(0))
+        self.batches = np.zeros((2, 1000), row_cache.REQUEST)
         self.batches["keep"] = 1
         self.batches["key"] = np.random.RandomState(0).permutation(2000).reshape(2, -1)
         self.missing = np.empty(1000, np.int64)
@@ -45,29 +45,29 @@ class QuickCache(_HotLoop):
 
     def time_look_up(self):
         for requests in self.batches:
-            cache.look_up(self.cache, requests, self.missing)
+            row_cache.look_up(self.cache, requests, self.missing)
 
 
 class QuickSmoStep(_HotLoop):
-    """2000 iterations on a block whose rows are all at hand."""
+    """2000 iterations on a working set whose rows are all at hand."""
 
     params, param_names = [128, 1024], ["variables"]
 
     def setup(self, count):
         random, rows = np.random.RandomState(0), np.arange(count)
-        bound = source.bind(kernels.RBF(0.3)._formula(), random.randn(count, 3), source.FLOAT32)
-        self.block = block.Block(bound, count)
-        self.block.load(rows)
+        bound = matrices.bind(kernels.RBF(0.3)._formula(), random.randn(count, 3), matrices.FLOAT32)
+        self.working_set = working_set.WorkingSet(bound, count)
+        self.working_set.load(rows)
         y = np.sign(random.randn(count))
         self.variables = formulations.CClassification(1e5).variables(rows, y, np.ones(count))
-        self.variables["gradient"] = self.variables["target"]
+        self.variables["gradient"] = self.variables["linear_term"]
         assert self.time_iterations() == 2000
 
     def time_iterations(self, *_):
         work = (
-            self.block.columns.evaluator,
-            self.block.tile,
+            self.working_set.columns.evaluator,
+            self.working_set.tile,
             self.variables.copy(),
-            self.block.search,
+            self.working_set.search,
         )
         return smo.optimise(*work, 1, (0.0, 0.0), 0.0, 2000, 0)

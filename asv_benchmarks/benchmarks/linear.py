@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from . import common, timing, workloads
-from .linear_objective import objective
+from .common import objective
 
 NAMES = [
     name for name in workloads.all_names() if name.endswith(("a9a", "ijcnn1", "sector", "fashion"))

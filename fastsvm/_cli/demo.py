@@ -7,7 +7,7 @@ import numpy as np
 from fastsvm._cli.flags import parse
 from fastsvm._estimators.classifiers import SVC
 
-_ROWS = 20_000
+_ROWS = 20_000  # enough to show the speed, in a fraction of a second
 
 
 def _spirals(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

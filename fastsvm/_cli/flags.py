@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
+
+#: The value of each flag, by its name.
+Flags: TypeAlias = dict[str, Any]
 
 
 class UsageError(ValueError):
@@ -62,7 +65,7 @@ def _read_values(name: str, flag: Flag, words: list[str]) -> Any:
 
 def parse(
     words: list[str], usage: str, flags: Mapping[str, Flag], paths: tuple[int, int]
-) -> tuple[dict[str, Any], list[str]]:
+) -> tuple[Flags, list[str]]:
     """Return each flag's value, and the other words, whose number lies within `paths`.
 
     A flag named like "-wi" takes an integer in place of its i, and its value is a dict.

@@ -12,13 +12,14 @@ import numpy as np
 from fastsvm._cli.flags import Flag, UsageError, parse
 from fastsvm._cli.problem import TRAINING_FLAGS, load_problem
 from fastsvm._cli.validation import cross_validate
+from fastsvm._estimators.base import Fitted
 from fastsvm._files.streams import is_plain_file
-from fastsvm._heat_map import draw_heat_map
+from fastsvm._inspection.heat_map import draw_heat_map
 
 _USAGE = """grid [options] [training options] data_file
 
 Cross-validate a grid of C and gamma, as LIBSVM's grid.py does, and print the best."""
-_MOST_STEPS = 1000
+_MOST_STEPS = 1000  # of one range; more is surely a mistyped step
 
 #: The exponents of C and gamma; None for one that is not searched.
 Point = tuple[Any, Any]
@@ -101,7 +102,7 @@ def _draw(path: str, rates: dict[Point, float]) -> None:
     ax.figure.savefig(path)
 
 
-def _parameters_at(point: Point, estimator: Any) -> dict[str, float]:
+def _parameters_at(point: Point, estimator: Fitted) -> dict[str, float]:
     exponents = zip(("C", "gamma"), point)
     return {name: 2.0**e for name, e in exponents if e is not None and hasattr(estimator, name)}
 

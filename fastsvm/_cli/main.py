@@ -7,7 +7,6 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 from numba.core import event
 
@@ -41,7 +40,7 @@ class _Announcer(event.Listener):
         pass
 
 
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+def _show_warning(message: object, *_: object, **__: object) -> None:
     print(f"fastsvm: warning: {message}", file=sys.stderr)
 
 

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastsvm._cli.flags import Flag, UsageError, number, switch, up_to
+from fastsvm._cli.flags import Flag, Flags, UsageError, number, switch, up_to
 from fastsvm._data.matrix import Csr, Matrix
 from fastsvm._errors import warn
-from fastsvm._estimators.classifiers import require_feasible_nu
+from fastsvm._estimators.base import Fitted
+from fastsvm._estimators.kernel_machine import spec_of
 from fastsvm._files.conversion import ESTIMATORS
-from fastsvm._files.data import read_data
+from fastsvm._files.data import Blame, read_data
 from fastsvm._files.libsvm import CLASSIFIERS, KERNEL_NAMES, SVM_TYPES
 
 _FLAG_OF = {"degree": "-d", "gamma": "-g", "coef0": "-r", "C": "-c", "nu": "-n", "epsilon": "-p"}
@@ -44,7 +45,7 @@ class Problem(NamedTuple):
     """A training file as LIBSVM sees it. A classifier's `y` numbers the `labels`."""
 
     svm_type: str
-    estimator: Any
+    estimator: Fitted
     X: Matrix
     y: np.ndarray
     labels: np.ndarray
@@ -52,7 +53,7 @@ class Problem(NamedTuple):
     serials: np.ndarray | None
 
 
-def read_labelled(path: str) -> tuple[Csr, np.ndarray, Any]:
+def read_labelled(path: str) -> tuple[Csr, np.ndarray, Blame]:
     """Read a data file that must have labels."""
     X, y, blame = read_data(path)
     if np.isnan(y[0]):
@@ -60,7 +61,7 @@ def read_labelled(path: str) -> tuple[Csr, np.ndarray, Any]:
     return X.with_width(max(X.shape[1], 2)), y, blame
 
 
-def _number_classes(y: np.ndarray, blame: Any) -> tuple[np.ndarray, np.ndarray]:
+def _number_classes(y: np.ndarray, blame: Blame) -> tuple[np.ndarray, np.ndarray]:
     """Order the labels as they first appear, except that +1 comes before -1."""
     if len(bad := np.flatnonzero((y % 1 != 0) | (np.abs(y) >= 2**31))):
         raise blame(
@@ -71,7 +72,7 @@ def _number_classes(y: np.ndarray, blame: Any) -> tuple[np.ndarray, np.ndarray]:
     return labels[order].astype(np.int64), np.argsort(order)[codes]
 
 
-def _stored_gram(X: Csr, blame: Any) -> tuple[np.ndarray, np.ndarray]:
+def _stored_gram(X: Csr, blame: Blame) -> tuple[np.ndarray, np.ndarray]:
     """Each row of a precomputed kernel starts with 0:n, and has its own value in column n."""
     if X.shape[1] > 2 * len(X.data) // len(X) + 1000:
         raise blame(0, "a precomputed kernel must list every value, as 0:row 1:value 2:value ...")
@@ -91,18 +92,18 @@ def _class_weight(weights: dict[int, float], labels: np.ndarray) -> dict[int, fl
     return {code: weights.get(label, 1.0) for code, label in enumerate(labels.tolist())}
 
 
-def _estimator(flags: dict[str, Any], svm_type: str) -> Any:
+def _estimator(flags: Flags, svm_type: str) -> Any:
     estimator = ESTIMATORS[svm_type]()
     parameters = {name: flags[flag] for name, flag in _FLAG_OF.items()}
     parameters |= {"kernel": KERNEL_NAMES[flags["-t"]], "shrinking": bool(flags["-h"])}
     parameters |= {"probability": bool(flags["-b"]), "random_state": 0}
     parameters["verbose"] = sys.stderr.isatty() and not flags["-q"]
     estimator.set_params(**{k: v for k, v in parameters.items() if k in vars(estimator)})
-    estimator._check_parameters()
+    spec_of(estimator)  # checks them
     return estimator
 
 
-def load_problem(flags: dict[str, Any], path: str) -> Problem:
+def load_problem(flags: Flags, path: str) -> Problem:
     """Check the flags, and read the training file."""
     svm_type = SVM_TYPES[flags["-s"]]
     estimator = _estimator(flags, svm_type)
@@ -113,8 +114,8 @@ def load_problem(flags: dict[str, Any], path: str) -> Problem:
     labels = np.empty(0, np.int64)
     if svm_type in CLASSIFIERS:
         labels, y = _number_classes(y, blame)
-    if svm_type == "nu_svc":  # the estimator knows the labels only by their numbers
-        require_feasible_nu(estimator.nu, np.bincount(y), labels)
+        # The estimator knows the labels only by their numbers, so its own error would not do.
+        spec_of(estimator).formulation.require_feasible(np.bincount(y), labels)
     if flags["-wi"] and svm_type == "c_svc":
         estimator.class_weight = _class_weight(flags["-wi"], labels)
     elif flags["-wi"]:

@@ -26,7 +26,7 @@ _FLAGS = {
     "-s": Flag("range_file", str, None, "save the scaling to this file"),
     "-r": Flag("range_file", str, None, "restore the scaling from this file"),
 }
-_CHUNK_VALUES = 2**20
+_CHUNK_VALUES = 2**20  # scaled at a time, since zeros may not stay zeros
 
 
 class Scaling(NamedTuple):

@@ -13,12 +13,14 @@ from fastsvm._cli.flags import parse
 from fastsvm._cli.problem import TRAINING_FLAGS, Problem, load_problem
 from fastsvm._cli.validation import LAPLACE, cross_validate, regression_figures
 from fastsvm._errors import warn
+from fastsvm._estimators.kernel_machine import adopt, spec_of
 from fastsvm._files.libsvm import DENSITY_MARKS, REGRESSORS, LibsvmModel, orientation, write_libsvm
 from fastsvm._files.streams import writing
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm._model.pairs import class_pairs
 from fastsvm._model.probability import FOLDS
-from fastsvm._model.request import Trained
+from fastsvm._training.builder import Fit
+from fastsvm._training.fit import fit_model
 
 _USAGE = """train [options] training_file [model_file]
 
@@ -46,12 +48,12 @@ def _parts(problem: Problem, model: KernelModel) -> Iterator[tuple[np.ndarray, n
         yield coef, weights[vectors], sizes[list(pair)].sum()
 
 
-def _summary(problem: Problem, trained: Trained) -> Iterator[str]:
+def _summary(problem: Problem, fit: Fit) -> Iterator[str]:
     """Yield the lines that svm-train prints."""
-    kind, model = problem.svm_type, trained.model
+    kind, model = problem.svm_type, fit.model
     rhos = -orientation(kind, len(model.n_support)) * model.plain_intercept() + 0.0
-    for (coef, weights, rows), report, rho in zip(_parts(problem, model), trained.reports, rhos):
-        iterations, _, _, objective, first_level, last_level, margin = report.tolist()
+    for (coef, weights, rows), report, rho in zip(_parts(problem, model), fit.reports, rhos):
+        iterations, _, _, objective, first_bias, last_bias, margin = report.tolist()
         C = 1 / margin if kind == "nu_svc" else getattr(problem.estimator, "C", 1.0)
         yield f"*\noptimization finished, #iter = {iterations}"
         if kind in ("c_svc", "epsilon_svr") and len(set(weights)) <= 1:
@@ -59,7 +61,7 @@ def _summary(problem: Problem, trained: Trained) -> Iterator[str]:
         elif kind == "nu_svc":
             yield f"C = {C:f}"
         elif kind == "nu_svr":
-            yield f"epsilon = {(first_level - last_level) / 2:f}"
+            yield f"epsilon = {(first_bias - last_bias) / 2:f}"
         yield f"obj = {-objective / margin**2:f}, rho = {rho:f}"
         is_bounded = np.abs(coef) >= C * weights * (1 - 1e-12)
         yield f"nSV = {np.count_nonzero(coef)}, nBSV = {is_bounded.sum()}"
@@ -93,7 +95,7 @@ def _density_marks(problem: Problem) -> np.ndarray:
 
 def _one_label_model(problem: Problem) -> KernelModel:
     warn("training data in only one class.")
-    kernel, none = problem.estimator._resolve_kernel(problem.X), np.empty(0, np.int32)
+    kernel, none = spec_of(problem.estimator).kernel.resolved(problem.X), np.empty(0, np.int32)
     sigmoids = np.empty((0, 2)) if problem.estimator.probability else None
     return KernelModel(
         kernel,
@@ -113,11 +115,12 @@ def _train(problem: Problem, with_probability: bool, say: Callable[[str], None])
         return LibsvmModel(problem.svm_type, _one_label_model(problem), problem.labels, spread)
     if with_probability and problem.svm_type in REGRESSORS:
         spread = _laplace_scale(problem, say)
-    trained = problem.estimator._fit(problem.X, problem.y, None)
-    say("\n".join(_summary(problem, trained)))
+    data, fit, seconds = fit_model(spec_of(problem.estimator), problem.X, problem.y)
+    adopt(problem.estimator, data, fit, None, seconds)
+    say("\n".join(_summary(problem, fit)))
     if with_probability and problem.svm_type == "one_class":
         spread = _density_marks(problem)
-    model = trained.model
+    model = fit.model
     if problem.serials is not None:
         model = dataclasses.replace(model, support=problem.serials[model.support])
     labels = getattr(problem.estimator, "classes_", [])  # a weight of 0 drops a class

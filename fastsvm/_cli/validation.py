@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from fastsvm._cli.problem import Problem
+from fastsvm._data.matrix import MatrixLike
 from fastsvm._errors import warn
+from fastsvm._estimators.base import Fitted
 from fastsvm._model.probability import stratified_folds
-from fastsvm._parameters import clone
+from fastsvm._parameters import Parameters, clone
 from fastsvm._search import tasks
 from fastsvm._search.folds import splits_of
 from fastsvm._search.study import Study, Trial
@@ -21,7 +22,7 @@ LAPLACE = (
 )
 
 
-def _predict(model: Any, X: Any, *_: Any) -> np.ndarray:
+def _predict(model: Fitted, X: MatrixLike, *_: object) -> np.ndarray:
     if getattr(model, "probability", False):
         return model.classes_[model.predict_proba(X).argmax(axis=1)]
     return model.predict(X)
@@ -43,7 +44,7 @@ def _held_out_predictions(study: Study, trials: list[Trial]) -> np.ndarray:
 
 def cross_validate(
     problem: Problem,
-    changes: Sequence[dict[str, Any]],
+    changes: Sequence[Parameters],
     folds: int,
     report: Callable[[int, np.ndarray], None],
 ) -> None:

@@ -8,21 +8,25 @@ from __future__ import annotations
 
 import functools
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, errors, types
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from fastsvm._compile.jit import jit
+from fastsvm._compile.simd import Typed
 
 _BOX_WORDS = 128  # room for the largest value that is boxed, which `_write` asserts
 
 
 @functools.cache
-def address_of(function: Any, *argument_types: Any) -> int:
+def address_of(function: Any, *argument_types: types.Type) -> int:
     """Compile `function` for these types and return the address of its machine code.
 
     The cache keeps the function, and so the address, alive for good.
@@ -33,7 +37,7 @@ def address_of(function: Any, *argument_types: Any) -> int:
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
 
-def caller(result_type: Any) -> Any:
+def caller(result_type: types.Type) -> Any:
     """Make an intrinsic `call(address, arguments)` for functions that return `result_type`.
 
     The tuple of arguments must have the types given to `address_of`, except that the address of a
@@ -41,8 +45,13 @@ def caller(result_type: Any) -> Any:
     """
 
     @intrinsic
-    def call(typing: Any, address: Any, arguments: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def call(typing: Context, address: types.Type, arguments: types.Type) -> Typed:
+        def generate(
+            context: BaseContext,
+            builder: ir.IRBuilder,
+            signature: Signature,
+            values: Sequence[ir.Value],
+        ) -> ir.Value:
             convention, argument_types = context.call_conv, tuple(arguments)
             function_type = convention.get_function_type(result_type, argument_types)
             function = builder.inttoptr(values[0], ir.PointerType(function_type))
@@ -63,7 +72,13 @@ call = caller(types.none)
 
 
 @intrinsic
-def require_array(typing: Any, array: Any, dimensions: Any, like: Any, writable: Any) -> Any:
+def require_array(
+    typing: Context,
+    array: types.Type,
+    dimensions: types.Type,
+    like: types.Type,
+    writable: types.Type,
+) -> Typed:
     """Refuse to compile unless `array` is C-ordered, aligned, and holds the type of `like`."""
     if not (isinstance(dimensions, types.Literal) and isinstance(writable, types.Literal)):
         return None
@@ -80,7 +95,9 @@ def layout_code(kind: types.Type) -> int:
     return zlib.crc32(str(kind).removeprefix("readonly ").encode())
 
 
-def _uncounted(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+def _uncounted(
+    context: BaseContext, builder: ir.IRBuilder, kind: types.Type, value: ir.Value
+) -> ir.Value:
     """Drop the reference counts of a value's arrays, which end with the current call."""
     if isinstance(kind, types.Array):
         parts = cgutils.create_struct_proxy(kind)(context, builder, value)
@@ -92,8 +109,13 @@ def _uncounted(context: Any, builder: Any, kind: Any, value: Any) -> Any:
 
 
 @intrinsic
-def _write(typing: Any, memory: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _write(typing: Context, memory: types.Type, value: types.Type) -> Typed:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
         assert context.get_abi_sizeof(values[1].type) <= 8 * _BOX_WORDS
         data = context.make_array(memory)(context, builder, values[0]).data
         target = builder.bitcast(data, ir.PointerType(values[1].type))

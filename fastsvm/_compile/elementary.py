@@ -7,13 +7,15 @@ for expm1(r) / r and 2^n is written straight into the exponent bits.
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
+from numba.core import types
+from numba.core.typing import Context
 from numba.extending import intrinsic
 
-from fastsvm._compile.simd import emit_fma, emit_maximum, emit_minimum, lanewise
+from fastsvm._compile.simd import Typed, emit_fma, emit_maximum, emit_minimum, lanewise
 
 
 class _Format(NamedTuple):
@@ -24,7 +26,7 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {"f32": _Format(32, 23, 127, 6), "f64": _Format(64, 52, 1023, 11)}
-_TANH_SATURATES = 20.0
+_TANH_SATURATES = 20.0  # tanh rounds to 1 from here, even in float64
 
 
 def _coefficients(terms: int) -> list[float]:
@@ -37,11 +39,11 @@ def _coefficients(terms: int) -> list[float]:
     return [float(term) / half**k for k, term in enumerate(series)]
 
 
-def _constant(like: Any, value: float) -> Any:
+def _constant(like: ir.Value, value: float) -> ir.Value:
     return like.type([like.type.element(value)] * like.type.count)
 
 
-def _reduce(builder: Any, x: Any) -> tuple[Any, Any, Any]:
+def _reduce(builder: ir.IRBuilder, x: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
     """Emit 2^n, r and q(r). The clamps make 2^n zero or infinite beyond the normal range."""
     form = _FORMATS[x.type.element.intrinsic_name]
     x = emit_maximum(builder, _constant(x, -form.bias * math.log(2)), x)
@@ -58,12 +60,12 @@ def _reduce(builder: Any, x: Any) -> tuple[Any, Any, Any]:
     return builder.bitcast(builder.shl(bits, _constant(bits, form.mantissa_bits)), x.type), r, q
 
 
-def _emit_exp(builder: Any, x: Any) -> Any:
+def _emit_exp(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     scale, r, q = _reduce(builder, x)
     return builder.fmul(scale, emit_fma(builder, r, q, _constant(x, 1.0)))
 
 
-def _emit_tanh(builder: Any, x: Any) -> Any:
+def _emit_tanh(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """tanh(x) = e / (e + 2) with e = expm1(2x), which keeps its digits near zero."""
     x = emit_minimum(builder, _constant(x, _TANH_SATURATES), x)
     scale, r, q = _reduce(builder, builder.fadd(x, x))
@@ -72,12 +74,12 @@ def _emit_tanh(builder: Any, x: Any) -> Any:
 
 
 @intrinsic
-def exp(typing: Any, x: Any) -> Any:
+def exp(typing: Context, x: types.Type) -> Typed:
     """The exponential of each lane."""
     return lanewise(_emit_exp, x)
 
 
 @intrinsic
-def tanh(typing: Any, x: Any) -> Any:
+def tanh(typing: Context, x: types.Type) -> Typed:
     """The hyperbolic tangent of each lane."""
     return lanewise(_emit_tanh, x)

@@ -10,14 +10,16 @@ import hashlib
 import os
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import llvmlite
 import numba
+from llvmlite import ir
 from numba.core import caching, compiler, registry, serialize, types, typing
+from numba.core.base import BaseContext
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.typing import templates
+from numba.core.typing import Signature, templates
 from numba.extending import lower_builtin
 
 from fastsvm._compile import cache
@@ -42,20 +44,20 @@ if hasattr(os, "register_at_fork"):
 class _MachineCodeCache(caching.NullCache):
     """Stands in for a dispatcher's `FunctionCache`."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         self._name = f"{function.__module__}.{function.__qualname__}"
 
-    def _file_name(self, signature: Any, context: Any) -> str:
+    def _file_name(self, signature: tuple[types.Type, ...], context: BaseContext) -> str:
         versions = (sys.version, numba.__version__, llvmlite.__version__)
         settings = (bool(numba.config.BOUNDSCHECK), int(numba.config.OPT))
         key = repr((str(tuple(signature)), context.codegen().magic_tuple(), versions, settings))
         return f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.bin"
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
+    def load_overload(self, signature: tuple[types.Type, ...], context: BaseContext) -> Any:
         payload = cache.read(self._file_name(signature, context))
         return payload and _rebuild(context, *pickle.loads(payload))
 
-    def save_overload(self, signature: Any, result: Any) -> None:
+    def save_overload(self, signature: tuple[types.Type, ...], result: Any) -> None:
         if not result.library.has_dynamic_globals:
             name = self._file_name(signature, result.target_context)
             cache.write(name, serialize.dumps(_reduce(result)))
@@ -84,7 +86,7 @@ class _Pipeline(compiler.Compiler):
         passes.passes = [entry for entry in passes.passes if entry[0].__name__ not in _IDLE_PASSES]
         return [passes]
 
-    def compile_extra(self, function: Callable[..., Any]) -> Any:
+    def compile_extra(self, function: Callable[..., object]) -> Any:
         if self.state.library is None:
             self.state.library = self.state.targetctx.codegen().create_library(function.__name__)
             self.state.library.enable_object_caching()
@@ -108,7 +110,7 @@ class Compiler:
         self._options = options | _OPTIONS
         self._translate = functools.cache(self._lower)
 
-    def entry(self, function: Callable[..., Any], from_python: bool = True) -> Any:
+    def entry(self, function: Callable[..., object], from_python: bool = True) -> Any:
         options = self._options | {"no_cpython_wrapper": not from_python}
         dispatcher = _Dispatcher(
             function, locals={}, targetoptions=options, pipeline_class=_Pipeline
@@ -116,7 +118,7 @@ class Compiler:
         dispatcher._cache = _MachineCodeCache(function)
         return dispatcher
 
-    def helper(self, function: Callable[..., Any]) -> Any:
+    def helper(self, function: Callable[..., object]) -> Any:
         """Teach Numba to call `function` as a helper, and return the type that it then has."""
         translate = self._translate
 
@@ -129,7 +131,12 @@ class Compiler:
                 return typing.signature(result.return_type, *result.args)
 
         @lower_builtin(function, types.VarArg(types.Any))
-        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def lower(
+            context: BaseContext,
+            builder: ir.IRBuilder,
+            signature: Signature,
+            values: Sequence[ir.Value],
+        ) -> Any:
             result = translate(function, signature.args)
             context.add_linking_libs([result.library])
             return context.call_internal(builder, result.fndesc, signature, values)
@@ -137,7 +144,7 @@ class Compiler:
         templates.infer_global(function, kind := types.Function(Call))
         return kind
 
-    def shared(self, function: Callable[..., Any]) -> Any:
+    def shared(self, function: Callable[..., object]) -> Any:
         """Lower `function` once for both kinds of caller."""
 
         def entry(*arguments: Any) -> Any:
@@ -149,7 +156,7 @@ class Compiler:
         dispatcher.as_helper = self.helper(function)
         return dispatcher
 
-    def _lower(self, function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
+    def _lower(self, function: Callable[..., object], argument_types: tuple[Any, ...]) -> Any:
         """Lower a helper to LLVM, but leave optimising and machine code to its callers."""
         flags = compiler.Flags()
         options = self._options | {"no_cpython_wrapper": True, "forceinline": True}

@@ -7,10 +7,7 @@ not depend on how a loop was optimised. It must not allocate: callers pass every
 from __future__ import annotations
 
 import contextlib
-import gc
 import os
-import threading
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
@@ -18,6 +15,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.extending import register_jitable
 
+from fastsvm._runtime.monitor import compile_clock
 from fastsvm._runtime.signals import signals_held
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -62,47 +60,6 @@ def _choose_compiler() -> Any:
 _compiler = _choose_compiler()
 
 
-class _CompileClock:
-    """The time during which some thread was compiling or loading machine code."""
-
-    def __init__(self) -> None:
-        self.reset()
-        self.seconds = 0.0
-
-    def reset(self) -> None:
-        """Forget the threads at work, which a forked child does not have."""
-        self._lock = threading.Lock()
-        self._running = 0
-
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        """Count the block. The compiler makes millions of objects, so garbage collection waits."""
-        with self._lock:
-            self._running += 1
-            if self._running == 1:
-                self._started, self._collects = time.perf_counter(), gc.isenabled()
-                gc.disable()
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._running -= 1
-                if self._running == 0:
-                    self.seconds += time.perf_counter() - self._started
-                    if self._collects:
-                        gc.enable()
-
-
-_clock = _CompileClock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_clock.reset)
-
-
-def compile_seconds() -> float:
-    """Return how long this process has spent on compiling and on loading machine code."""
-    return _clock.seconds
-
-
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
     """Guard a use of the compiler. An exception in one of LLVM's callbacks is lost, or crashes."""
@@ -111,7 +68,7 @@ def compiling() -> Iterator[None]:
             "fastsvm cannot run with NUMBA_DISABLE_JIT set, since its vector instructions exist "
             "only in compiled code. Unset that variable."
         )
-    with signals_held(), _clock.running():
+    with signals_held(), compile_clock.running():
         yield
 
 

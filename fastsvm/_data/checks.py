@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
 
 import numpy as np
 
 from fastsvm._compile.jit import jit
 from fastsvm._compile.simd import item
-from fastsvm._data.matrix import Csr, Matrix, Narrow, plain, runs
+from fastsvm._data.matrix import Csr, Matrix, MatrixLike, Narrow, plain, runs
 
 
-def is_sparse(X: Any) -> bool:
+def is_sparse(X: MatrixLike) -> bool:
     """Whether `X` is one of SciPy's sparse types, which it cannot be unless SciPy is loaded."""
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and sparse.issparse(X)
@@ -26,7 +25,7 @@ def _has_non_finite(values: np.ndarray) -> bool:
     return found
 
 
-def densified(values: Any) -> Any:
+def densified(values: MatrixLike) -> MatrixLike:
     """Return SciPy's sparse types as arrays, and anything else as it is."""
     return values.toarray() if is_sparse(values) else values
 
@@ -43,7 +42,7 @@ def _non_finite_error(name: str, value: float, place: str) -> ValueError:
     return ValueError(f"Input {name} contains {what} at {place}. Remove or impute such values.")
 
 
-def as_numbers(values: Any, name: str) -> np.ndarray:
+def as_numbers(values: MatrixLike, name: str) -> np.ndarray:
     """Convert to C-ordered float64, copying only if need be."""
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}.")
@@ -72,7 +71,7 @@ def _require_within(indices: np.ndarray, size: int, what: str) -> None:
         raise ValueError(f"Sparse X has {what} index {wrong}, out of range for {size} {what}s.")
 
 
-def _checked_csr(X: Any) -> Any:
+def _checked_csr(X: MatrixLike) -> MatrixLike:
     """Convert to SciPy's CSR, once it is known that SciPy's own loops will stay in bounds."""
     if X.format == "coo":
         _require_within(X.row, X.shape[0], "row")
@@ -93,7 +92,7 @@ def _checked_csr(X: Any) -> Any:
     return X.tocsr()
 
 
-def _canonical(X: Any, start: int, stop: int) -> Csr:
+def _canonical(X: MatrixLike, start: int, stop: int) -> Csr:
     """Take rows of a SciPy CSR matrix, with sorted indices and repeated ones added up."""
     entries = slice(X.indptr[start], X.indptr[stop])
     indptr = (X.indptr[start : stop + 1] - X.indptr[start]).astype(np.int64)
@@ -104,7 +103,7 @@ def _canonical(X: Any, start: int, stop: int) -> Csr:
     return Csr.from_entries(rows.entry_rows(), indices, rows.data, rows.shape)
 
 
-def _unconverted(X: Any) -> Csr | Narrow | None:
+def _unconverted(X: MatrixLike) -> Csr | Narrow | None:
     """Wrap X if it needs only widening, which can then wait until its rows are taken."""
     if type(X) is np.ndarray:
         return Narrow(X) if X.dtype.kind in "biuf" and X.itemsize < 8 else None
@@ -115,7 +114,7 @@ def _unconverted(X: Any) -> Csr | Narrow | None:
     return rows if rows.is_canonical() else None
 
 
-def _as_array(X: Any) -> np.ndarray:
+def _as_array(X: MatrixLike) -> np.ndarray:
     if np.ma.isMaskedArray(X) and np.ma.is_masked(X):
         raise ValueError("Input X has masked values. Remove or impute them.")
     try:
@@ -130,7 +129,7 @@ class Rows:
     __slots__ = ("_X", "shape")
     shape: tuple[int, ...]
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: MatrixLike) -> None:
         if type(X) is not np.ndarray and not isinstance(X, Csr):
             X = _as_array(X) if not is_sparse(X) else _checked_csr(X) if X.ndim == 2 else X
         self._X, self.shape = X, X.shape
@@ -177,7 +176,7 @@ class Rows:
 class Objects:
     """Samples that only a Python kernel understands, such as strings or graphs."""
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: MatrixLike) -> None:
         self._X = np.fromiter(X, object, len(X))
         self.shape: tuple[int, ...] = self._X.shape
         if len(X) == 0:
@@ -192,7 +191,7 @@ class Objects:
         return self._X
 
 
-def rows_or_objects(X: Any) -> Rows | Objects:
+def rows_or_objects(X: MatrixLike) -> Rows | Objects:
     """Open X for a Python kernel: as numbers if it is a table of them."""
     if is_sparse(X) or isinstance(X, Csr):
         return Rows(X)
@@ -205,7 +204,7 @@ def rows_or_objects(X: Any) -> Rows | Objects:
     return Objects(X if isinstance(X, (list, tuple)) else array)
 
 
-def check_matrix(X: Any) -> Matrix:
+def check_matrix(X: MatrixLike) -> Matrix:
     """Check and convert all of X."""
     rows = Rows(X)
     return rows.run(0, rows.shape[0])

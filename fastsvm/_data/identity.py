@@ -6,10 +6,19 @@ import numpy as np
 
 from fastsvm._compile.jit import jit
 from fastsvm._compile.simd import item
-from fastsvm._data.matrix import Csr, Matrix, Narrow, read_only, run_length, runs, stored_values
+from fastsvm._data.matrix import (
+    Csr,
+    Matrix,
+    Narrow,
+    Samples,
+    read_only,
+    run_length,
+    runs,
+    stored_values,
+)
 
 _NO_INDICES = read_only(np.empty(0, np.int64))
-_MIX_COLUMN, _MIX_VALUE = 0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9
+_MIX_COLUMN, _MIX_VALUE = 0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9  # odd, and well mixed
 
 
 @jit
@@ -69,3 +78,12 @@ def representatives(X: Matrix | Narrow) -> np.ndarray:
         if not _are_equal(X[rows], X[same[rows]]):  # the hashes collided
             same[rows] = rows
     return same
+
+
+def data_hashes(X: Samples, y: np.ndarray, weights: np.ndarray) -> dict[str, int]:
+    """Return hashes by which training data can be recognised."""
+    return {
+        "X": fingerprint(X) if len(X.shape) == 2 else len(X),
+        "y": fingerprint(y * (weights > 0)),
+        "sample_weight": fingerprint(weights),
+    }

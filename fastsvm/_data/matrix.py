@@ -8,7 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-_RUN_VALUES = 2**17
+#: What callers pass: an array, a list, a frame or a sparse matrix; and labels, targets or weights.
+MatrixLike: TypeAlias = Any
+VectorLike: TypeAlias = Any
+#: Checked rows: a `Matrix`, a `Narrow`, or whatever a Python kernel takes.
+Samples: TypeAlias = Any
+
+_RUN_VALUES = 2**17  # a megabyte of float64, which stays in the CPU's caches
 
 
 @dataclass(frozen=True)
@@ -103,7 +109,7 @@ class Csr:
         dense[self.entry_rows(), self.indices] = self.data
         return dense
 
-    def to_scipy(self, copy: bool = True) -> Any:
+    def to_scipy(self, copy: bool = True) -> MatrixLike:
         """Return a SciPy matrix, or an array if scikit-learn is set to prefer those."""
         try:
             from scipy.sparse import csr_array, csr_matrix

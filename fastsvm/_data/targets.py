@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fastsvm._data.checks import densified, finite_vector
+from fastsvm._data.matrix import VectorLike
 from fastsvm._errors import DataConversionWarning, warn
 
+ClassWeight: TypeAlias = Mapping[Any, float] | str | None
 
-def check_vector(y: Any, count: int) -> np.ndarray:
+
+def check_vector(y: VectorLike, count: int) -> np.ndarray:
     """Return `y` as an array with one item for each of `count` rows."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
@@ -29,12 +32,12 @@ def check_vector(y: Any, count: int) -> np.ndarray:
     return y
 
 
-def check_targets(y: Any, count: int) -> np.ndarray:
+def check_targets(y: VectorLike, count: int) -> np.ndarray:
     """Return a regressor's targets as float64."""
     return finite_vector(check_vector(y, count), "y")
 
 
-def check_labels(y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+def check_labels(y: VectorLike, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted classes, and each row's place among them."""
     y = check_vector(y, count)
     numeric = y.dtype.kind in "fc" or (y.dtype == object and all(isinstance(v, float) for v in y))
@@ -46,7 +49,7 @@ def check_labels(y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
         )
     if y.dtype.kind in "biuf":  # `unique` would sort the places, which is slow with few classes
         classes = np.unique(y)
-        return classes, np.searchsorted(classes, y)
+        return classes, classes.searchsorted(np.asarray(y))
     try:
         classes, codes = np.unique(y, return_inverse=True)
         if (classes != classes).any():
@@ -59,7 +62,7 @@ def check_labels(y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     return classes, codes
 
 
-def check_weights(sample_weight: Any, count: int) -> np.ndarray:
+def check_weights(sample_weight: VectorLike, count: int) -> np.ndarray:
     """Return a new array with each row's weight; a negative one counts as zero."""
     if sample_weight is None:
         return np.ones(count)
@@ -75,7 +78,7 @@ def check_weights(sample_weight: Any, count: int) -> np.ndarray:
     return weights
 
 
-def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+def class_weights(class_weight: ClassWeight, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """Resolve `class_weight` for `classes`, whose sizes "balanced" takes from `totals`."""
     if class_weight is None:
         return np.ones(len(classes))
@@ -90,7 +93,9 @@ def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) ->
     return np.maximum(finite_vector(weights, "class_weight"), 0.0)
 
 
-def weigh_classes(y: Any, weights: np.ndarray, class_weight: Any) -> tuple[np.ndarray, ...]:
+def weigh_classes(
+    y: VectorLike, weights: np.ndarray, class_weight: ClassWeight
+) -> tuple[np.ndarray, ...]:
     """Return the classes, each row's class, each row's weight with its class's, and the classes'.
 
     A class without weight is as if absent. Its rows keep some valid class number.

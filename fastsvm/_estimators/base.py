@@ -3,33 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from fastsvm._data.checks import Objects, Rows
+from fastsvm._data.matrix import MatrixLike
 from fastsvm._errors import NotFittedError, compatible
+from fastsvm._estimators import schema
 from fastsvm._estimators.features import check_feature_names, feature_names
 from fastsvm._estimators.rules import RULES
+from fastsvm._estimators.schema import FitStats, State  # version 1 pickles look for FitStats here
 from fastsvm._estimators.sklearn_glue import SklearnGlue
 from fastsvm._parameters import Rule, defaults
+from fastsvm._solver.formulations import Formulation
 
-#: The version of the plain state that pickles and saved files hold.
-STATE_VERSION = 1
+#: One of the estimators, with whichever of the public methods and attributes its class has.
+Fitted: TypeAlias = Any
 #: What describes the training features. Not every input has them.
 INPUT_ATTRIBUTES = "feature_names_in_", "n_features_in_"
-
-
-class FitStats(NamedTuple):
-    """What a fit cost and how close it came, over all pairs of classes."""
-
-    iterations: int
-    kernel_evaluations: int
-    cache_hits: int
-    cache_misses: int
-    kkt_gap: float
-    converged: bool
-    seconds: float
 
 
 def stats_without_kernel(iterations: int, gap: float, converged: bool, seconds: float) -> FitStats:
@@ -47,7 +39,7 @@ class available_if:
         self._method, self.__doc__ = method, method.__doc__
         return self
 
-    def __get__(self, instance: Any, owner: type) -> Any:
+    def __get__(self, instance: object, owner: type) -> Any:
         if instance is not None and (reason := self._reason(instance)):
             raise AttributeError(f"{self._method.__name__} is not available {reason}.")
         return self._method.__get__(instance, owner)
@@ -57,6 +49,10 @@ class Estimator(SklearnGlue):
     """The base of every estimator."""
 
     _rules: ClassVar[dict[str, Rule]] = RULES
+    _formulation: ClassVar[type[Formulation]] = Formulation
+    #: Its attributes in the schema, beside those of every estimator and every classifier.
+    _stored: ClassVar[tuple[str, ...]]
+    _is_one_against_one: ClassVar[bool] = True
     n_features_in_: int
     fit_stats_: FitStats
     n_jobs: int | None
@@ -76,16 +72,16 @@ class Estimator(SklearnGlue):
                 f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
             )
 
-    def _open(self, X: Any) -> Rows | Objects:
+    def _open(self, X: MatrixLike) -> Rows | Objects:
         return Rows(X)
 
-    def _describe_input(self, X: Any, shape: tuple[int, ...]) -> dict[str, Any]:
+    def _describe_input(self, X: MatrixLike, shape: tuple[int, ...]) -> State:
         """Return the fitted attributes that describe the training features."""
-        attributes: dict[str, Any] = {"n_features_in_": shape[1]} if len(shape) == 2 else {}
+        attributes: State = {"n_features_in_": shape[1]} if len(shape) == 2 else {}
         names = feature_names(X)
         return attributes if names is None else {**attributes, "feature_names_in_": names}
 
-    def _open_for_prediction(self, X: Any) -> Rows | Objects:
+    def _open_for_prediction(self, X: MatrixLike) -> Rows | Objects:
         self._require_fitted()
         fitted = self.__dict__
         if type(X) is not np.ndarray or "feature_names_in_" in fitted:
@@ -104,26 +100,38 @@ class Estimator(SklearnGlue):
             f"{self.n_features_in_} features as input."
         )
 
-    def _commit(self, attributes: dict[str, Any]) -> None:
+    def _commit(self, attributes: State) -> None:
         """Replace the previous fit in one step, so that an interruption never leaves a mixture."""
+        assert attributes.keys() <= schema.FITTED.keys(), "a fitted attribute is not in the schema"
         kept = {k: v for k, v in vars(self).items() if k not in INPUT_ATTRIBUTES}
         self.__dict__ = kept | attributes
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Return the state as plain values, free of the package's private classes."""
+    def __getstate__(self) -> State:
         attributes = dict(vars(self))
         names = [name for name in defaults(type(self)) if name in attributes]
-        parameters = {name: attributes.pop(name) for name in names}
-        if "fit_stats_" in attributes:
-            attributes["fit_stats_"] = self.fit_stats_._asdict()
-        return {"version": STATE_VERSION, "parameters": parameters, "attributes": attributes}
+        return schema.stored({name: attributes.pop(name) for name in names}, attributes)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["version"] > STATE_VERSION:
-            raise ValueError(
-                f"This model was stored in format {state['version']} by a newer fastsvm; this one "
-                f"reads up to format {STATE_VERSION}. Upgrade fastsvm."
-            )
-        vars(self).update({**defaults(type(self)), **state["parameters"], **state["attributes"]})
-        if "fit_stats_" in vars(self):
-            self.fit_stats_ = FitStats(**state["attributes"]["fit_stats_"])
+    def __setstate__(self, state: State) -> None:
+        vars(self).update(defaults(type(self)) | schema.restored(state, self._formulation))
+
+
+def checked_state(estimator: Estimator) -> State:
+    """Return the state of an estimator, which must be fitted and have valid parameters."""
+    estimator._require_fitted()
+    estimator._check_parameters()
+    return estimator.__getstate__()
+
+
+def from_untrusted_state(kind: type[Estimator], state: State) -> Estimator:
+    """Make an estimator, or raise ValueError, TypeError or a LookupError if a part is unsound."""
+    keys = *state["parameters"], *state["attributes"]
+    if shadowed := [key for key in keys if getattr(kind, key, None) not in (None, {})]:
+        raise ValueError(f"it would overwrite {shadowed}")
+    estimator = kind()
+    estimator.__setstate__(state)
+    estimator._check_parameters()
+    names = {*INPUT_ATTRIBUTES, "fit_stats_", "n_iter_", *kind._stored}
+    if kind._estimator_type == "classifier":
+        names |= {"classes_", "class_weight_"} if "_model" in names else {"classes_"}
+    schema.require_sound(vars(estimator), names, kind._is_one_against_one)
+    return estimator

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from fastsvm._data.targets import weigh_classes
+from fastsvm._data.matrix import MatrixLike
+from fastsvm._data.targets import ClassWeight
 from fastsvm._errors import NotFittedError, compatible
 from fastsvm._estimators.base import available_if
 from fastsvm._estimators.docs import public
-from fastsvm._estimators.kernel_machine import KernelMachine, Plan, Say
-from fastsvm._estimators.rules import random_source
+from fastsvm._estimators.kernel_machine import KernelMachine, model_of
 from fastsvm._estimators.scores import Classifier
-from fastsvm._model.pairs import class_pairs, class_scores, require_room_for_pairs, winners
-from fastsvm._model.probability import FOLDS, probabilities, stratified_folds
+from fastsvm._model.model_kernels import KernelLike
+from fastsvm._model.pairs import class_scores, winners
+from fastsvm._model.probability import probabilities
 from fastsvm._model.reordering import pair_map
-from fastsvm._model.request import Calibration, Data, Trained
+from fastsvm._parameters import Seed
 from fastsvm._solver.formulations import CClassification, NuClassification
 
 
@@ -28,45 +27,11 @@ class KernelClassifier(KernelMachine, Classifier):
     """One machine for each pair of classes."""
 
     probability: bool
-    class_weight: Any
     class_weight_: np.ndarray
     decision_function_shape: str
     break_ties: bool
-    random_state: Any
 
-    def _with_targets(self, plan: Plan, y: Any) -> Plan:
-        classes, codes, weights, by_class = weigh_classes(
-            y, plan.request.weights, self.class_weight
-        )
-        require_room_for_pairs(len(classes), len(codes))
-        calibration = None
-        if not _without_probability(self):
-            calibration = self._calibration(codes, weights, plan.request.weights)
-        request = plan.request._replace(weights=weights, calibration=calibration)
-        attributes = {"classes_": classes, "class_weight_": by_class}
-        data = Data(plan.data.X, codes, len(classes))
-        return Plan(plan.kernel, data, request, plan.attributes | attributes)
-
-    def _calibration(self, codes: np.ndarray, weights: np.ndarray, own: np.ndarray) -> Calibration:
-        used, folds = np.flatnonzero(weights), np.full(len(codes), -1)
-        folds[used] = stratified_folds(codes[used], random_source(self.random_state))
-        folds[np.bincount(codes[used])[codes] == 1] = -1  # a class's only row cannot be held out
-        return Calibration(folds, own * (weights > 0))
-
-    def _can_continue(self, plan: Plan) -> bool:
-        classes = plan.attributes["classes_"]
-        return super()._can_continue(plan) and self.classes_.tolist() == classes.tolist()
-
-    def _adopt(self, plan: Plan, trained: Trained, seconds: float, say: Say) -> None:
-        sigmoids = trained.model.sigmoids
-        if sigmoids is not None:
-            sizes = np.bincount(plan.data.y[plan.request.weights > 0])
-            smaller = sizes[np.array(class_pairs(len(sizes)))].min(axis=1)
-            if (smaller[sigmoids[:, 0] >= 0] < 2 * FOLDS).any():
-                say("Some classes have too few rows to calibrate probabilities.", UserWarning)
-        super()._adopt(plan, trained, seconds, say)
-
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: MatrixLike) -> np.ndarray:
         """Return the class that wins the most pairs.
 
         Parameters
@@ -84,13 +49,12 @@ class KernelClassifier(KernelMachine, Classifier):
 
     def _labels(self, values: np.ndarray) -> np.ndarray:
         classes = self.classes_
-        if self._from_libsvm:  # ties follow the order of the file's labels
-            pairs, signs = pair_map(self._from_libsvm["order"])
-            classes = classes[self._from_libsvm["order"]]
-            values = values.take(pairs, axis=1) * signs
+        if (libsvm := self._model.libsvm) and libsvm.order is not None:
+            pairs, signs = pair_map(libsvm.order)  # ties follow the order of the file's labels
+            classes, values = classes[libsvm.order], values.take(pairs, axis=1) * signs
         return classes.take(winners(values, len(classes), self.break_ties))
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: MatrixLike) -> np.ndarray:
         """Return the decision values.
 
         Parameters
@@ -113,7 +77,7 @@ class KernelClassifier(KernelMachine, Classifier):
         return self._apply(X, shape)
 
     @available_if(_without_probability)
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the probability of each class; needs ``probability=True``.
 
         Parameters
@@ -124,13 +88,13 @@ class KernelClassifier(KernelMachine, Classifier):
         -------
         ndarray of shape (n_samples, n_classes)
         """
-        sigmoids = self._fitted_model().sigmoids
+        sigmoids = model_of(self).sigmoids
         if sigmoids is None:
             raise compatible(NotFittedError)("predict_proba needs a fit with probability=True.")
         return self._apply(X, lambda values: probabilities(values, sigmoids, len(self.classes_)))
 
     @available_if(_without_probability)
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the logarithm of `predict_proba`.
 
         Parameters
@@ -146,13 +110,13 @@ class KernelClassifier(KernelMachine, Classifier):
     @property
     def probA_(self) -> np.ndarray:
         """The slope of each pair's sigmoid; empty without `probability`."""
-        sigmoids = self._fitted_model().sigmoids
+        sigmoids = model_of(self).sigmoids
         return np.empty(0) if sigmoids is None else sigmoids[:, 0].copy()
 
     @property
     def probB_(self) -> np.ndarray:
         """The offset of each pair's sigmoid for its first class; empty without `probability`."""
-        sigmoids = self._fitted_model().sigmoids
+        sigmoids = model_of(self).sigmoids
         if sigmoids is None:
             return np.empty(0)
         return sigmoids[:, 1] * (-1 if len(sigmoids) == 1 else 1)
@@ -189,7 +153,7 @@ class SVC(KernelClassifier):
         self,
         *,
         C: float = 1.0,
-        kernel: Any = "rbf",
+        kernel: KernelLike = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -199,10 +163,10 @@ class SVC(KernelClassifier):
         verbose: int = False,
         max_iter: int = -1,
         probability: bool = False,
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
         n_jobs: int | None = -1,
         warm_start: bool = False,
         max_time: float | None = None,
@@ -230,13 +194,12 @@ class NuSVC(KernelClassifier):
     """
 
     _formulation = NuClassification
-    nu: float
 
     def __init__(
         self,
         *,
         nu: float = 0.5,
-        kernel: Any = "rbf",
+        kernel: KernelLike = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -246,29 +209,12 @@ class NuSVC(KernelClassifier):
         verbose: int = False,
         max_iter: int = -1,
         probability: bool = False,
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
         n_jobs: int | None = -1,
         warm_start: bool = False,
         max_time: float | None = None,
     ) -> None:
         self._store(locals())
-
-    def _formulate(self, plan: Plan) -> Plan:
-        totals = np.bincount(plan.data.y, plan.request.weights)[: plan.data.class_count]
-        require_feasible_nu(self.nu, totals, plan.attributes["classes_"])
-        return super()._formulate(plan)
-
-
-def require_feasible_nu(nu: float, totals: np.ndarray, labels: np.ndarray) -> None:
-    """Refuse a nu too large for some pair of classes, given the weight of each class."""
-    largest_nu = 2 * totals.min() / (totals.min() + totals.max())
-    if nu > largest_nu * (1 + 1e-12):
-        light, heavy = labels[[totals.argmin(), totals.argmax()]].tolist()
-        raise ValueError(
-            f"The specified nu is infeasible: class {light!r} has weight {totals.min():g} "
-            f"against {totals.max():g} for class {heavy!r}, so nu can be at most "
-            f"{largest_nu * (1 + 1e-13):.12g}, not {nu:g}."
-        )

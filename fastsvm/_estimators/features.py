@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from fastsvm._data.matrix import MatrixLike
 from fastsvm._errors import warn
 
-_MOST_NAMES_SHOWN = 5
+_MOST_NAMES_SHOWN = 5  # as in scikit-learn's message
 
 
-def feature_names(X: Any) -> np.ndarray | None:
+def feature_names(X: MatrixLike) -> np.ndarray | None:
     """Return a data frame's column names, if they are strings."""
     columns = getattr(X, "columns", None)
     if columns is None:
@@ -31,7 +30,7 @@ def _listing(title: str, names: set[str]) -> str:
     return f"Feature names {title}:\n" + "".join(f"- {name}\n" for name in shown) if names else ""
 
 
-def check_feature_names(owner: str, fitted: np.ndarray | None, X: Any) -> None:
+def check_feature_names(owner: str, fitted: np.ndarray | None, X: MatrixLike) -> None:
     """Raise if X's names differ from the `fitted` ones, and warn if only one side has any.
 
     The wording is what scikit-learn's checks, and users' warning filters, look for.

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastsvm._data.checks import check_matrix, densified
-from fastsvm._data.matrix import Csr
+from fastsvm._data.matrix import Csr, MatrixLike, VectorLike
 from fastsvm._data.targets import (
+    ClassWeight,
     check_labels,
     check_targets,
     check_weights,
@@ -17,6 +18,7 @@ from fastsvm._data.targets import (
 )
 from fastsvm._estimators.docs import public
 from fastsvm._estimators.linear_machine import LinearMachine
+from fastsvm._estimators.schema import State
 from fastsvm._estimators.scores import Classifier, Regressor
 from fastsvm._linear.crammer_singer import descend_jointly
 from fastsvm._linear.design import Design
@@ -27,7 +29,7 @@ from fastsvm._linear.loss import Loss
 from fastsvm._linear.primal import descend_primal
 from fastsvm._linear.progress import Progress
 from fastsvm._model.streaming import only_column
-from fastsvm._parameters import one_of
+from fastsvm._parameters import Seed, one_of
 
 _DUAL_PASSES = 30  # the work, in passes over the data, after which Newton's method finishes
 
@@ -40,10 +42,10 @@ class PenalisedIntercept(LinearMachine):
     fit_intercept: bool
     intercept_scaling: float
 
-    def _design(self, X: Any) -> Design:
+    def _design(self, X: MatrixLike) -> Design:
         return Design(check_matrix(X), self.intercept_scaling if self.fit_intercept else 0.0)
 
-    def _refuse(self, is_unsupported: Any, combination: str) -> None:
+    def _refuse(self, is_unsupported: object, combination: str) -> None:
         if is_unsupported:
             raise ValueError(f"Unsupported set of arguments: {combination} cannot be combined.")
 
@@ -58,9 +60,7 @@ class PenalisedIntercept(LinearMachine):
         if coef is None or progress.outcome is None:
             descend_primal(design, loss, progress, Newton(design), coef)
 
-    def _keep(
-        self, X: Any, design: Design, weights: np.ndarray, attributes: dict[str, Any]
-    ) -> None:
+    def _keep(self, X: MatrixLike, design: Design, weights: np.ndarray, attributes: State) -> None:
         intercept: Any = 0.0
         if self.fit_intercept:
             intercept = np.atleast_1d(weights[..., -1] * design.table.bias)
@@ -95,9 +95,10 @@ class LinearSVC(PenalisedIntercept, Classifier):
         "loss": one_of("hinge", "squared_hinge"),
         "multi_class": one_of("ovr", "crammer_singer"),
     }
+    _is_one_against_one = False
     penalty: str
     multi_class: str
-    class_weight: Any
+    class_weight: ClassWeight
 
     def __init__(
         self,
@@ -110,9 +111,9 @@ class LinearSVC(PenalisedIntercept, Classifier):
         multi_class: str = "ovr",
         fit_intercept: bool = True,
         intercept_scaling: float = 1,
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         verbose: int = 0,
-        random_state: Any = None,
+        random_state: Seed = None,
         max_iter: int = 1000,
         n_jobs: int | None = -1,
         max_time: float | None = None,
@@ -127,7 +128,7 @@ class LinearSVC(PenalisedIntercept, Classifier):
             self._refuse(is_l1 and self.dual != "auto" and self.dual, "penalty='l1' and dual=True")
             self._refuse(is_hinge and not self.dual, "loss='hinge' and dual=False")
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> LinearSVC:
+    def fit(self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike = None) -> LinearSVC:
         """Fit the model. If this fails or is interrupted, the previous fit stays whole.
 
         Parameters
@@ -154,7 +155,7 @@ class LinearSVC(PenalisedIntercept, Classifier):
 
     def _one_against_rest(
         self, design: Design, codes: np.ndarray, price: np.ndarray, by_class: np.ndarray
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    ) -> tuple[np.ndarray, State]:
         is_binary = len(by_class) == 2
 
         def solve(k: int, progress: Progress, seed: int) -> None:
@@ -168,14 +169,14 @@ class LinearSVC(PenalisedIntercept, Classifier):
 
     def _jointly(
         self, design: Design, codes: np.ndarray, price: np.ndarray, by_class: np.ndarray
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    ) -> tuple[np.ndarray, State]:
         def solve(_: int, progress: Progress, seed: int) -> None:
             descend_jointly(design, codes, price * by_class[codes], progress, seed)
 
         (planes,), attributes = self._solve_each(design.X, 1, (len(by_class), design.size), solve)
         return planes[1:] - planes[:1] if len(planes) == 2 else planes, attributes
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: MatrixLike) -> np.ndarray:
         """Return each class's score; with two classes, one score that is positive for the second.
 
         Parameters
@@ -188,7 +189,7 @@ class LinearSVC(PenalisedIntercept, Classifier):
         """
         return self._apply(X, lambda values: values if values.shape[1] > 1 else values[:, 0])
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: MatrixLike) -> np.ndarray:
         """Return the class with the highest score.
 
         Parameters
@@ -262,14 +263,14 @@ class LinearSVR(PenalisedIntercept, Regressor):
         intercept_scaling: float = 1.0,
         dual: bool | str = "auto",
         verbose: int = 0,
-        random_state: Any = None,
+        random_state: Seed = None,
         max_iter: int = 1000,
         n_jobs: int | None = -1,
         max_time: float | None = None,
     ) -> None:
         self._store(locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> LinearSVR:
+    def fit(self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike = None) -> LinearSVR:
         """Fit the model. If this fails or is interrupted, the previous fit stays whole.
 
         Parameters
@@ -296,7 +297,7 @@ class LinearSVR(PenalisedIntercept, Regressor):
         self._keep(X, design, planes[0], attributes)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: MatrixLike) -> np.ndarray:
         """Return the predicted targets.
 
         Parameters

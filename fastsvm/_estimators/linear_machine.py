@@ -9,20 +9,20 @@ import numpy as np
 
 from fastsvm._data.algebra import product
 from fastsvm._data.checks import densified, is_sparse
-from fastsvm._data.matrix import Matrix
+from fastsvm._data.matrix import Matrix, MatrixLike
 from fastsvm._errors import ConvergenceWarning, warn
-from fastsvm._estimators.advice import shortfall
 from fastsvm._estimators.base import Estimator, stats_without_kernel
-from fastsvm._estimators.rules import RULES, random_source
+from fastsvm._estimators.rules import RULES
+from fastsvm._estimators.schema import State
 from fastsvm._linear.progress import Progress
 from fastsvm._model.streaming import Finish, stream
-from fastsvm._parameters import BOOLEAN, POSITIVE, integer, one_of
+from fastsvm._parameters import BOOLEAN, POSITIVE, Seed, integer, one_of, random_source
 from fastsvm._runtime.cores import thread_count
+from fastsvm._runtime.monitor import Monitor, Outcome
 from fastsvm._runtime.threads import run_tasks
-from fastsvm._solver.monitor import Monitor
-from fastsvm._solver.problem import Outcome
+from fastsvm._training.advice import shortfall
 
-_RUN_VALUES = 2**20
+_RUN_VALUES = 2**20  # 8 MB of buffers for one run of rows
 
 
 class LinearMachine(Estimator):
@@ -35,17 +35,18 @@ class LinearMachine(Estimator):
         "intercept_scaling": POSITIVE,
         "max_iter": integer(0),
     }
+    _stored = "coef_", "intercept_", "_walks"
     C: float
-    random_state: Any
-    coef_: Any
-    intercept_: Any
+    random_state: Seed
+    coef_: MatrixLike
+    intercept_: MatrixLike
 
     def _stopping_rule(self) -> tuple[float, int]:
         return float(self.tol), int(self.max_iter)
 
     def _solve_each(
         self, X: Matrix, count: int, shape: Any, solve: Callable[[int, Progress, int], None]
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    ) -> tuple[np.ndarray, State]:
         """Run `solve(k, progress, seed)` for `count` problems; return their w, and what it cost."""
         monitor = Monitor(self.max_time, bool(self.verbose), "duality gap")
         seeds = random_source(self.random_state).randint(2**31 - 1, size=count).tolist()
@@ -63,18 +64,29 @@ class LinearMachine(Estimator):
         run_tasks(work, range(count), thread_count(self.n_jobs))
         return weights, self._sum_up(X, reports, monitor)
 
-    def _sum_up(self, X: Matrix, reports: list[Any], monitor: Monitor) -> dict[str, Any]:
+    def _sum_up(self, X: Matrix, reports: list[Any], monitor: Monitor) -> State:
         """Warn if some problem fell short, and return the attributes that say what they cost."""
         iterations, gaps, outcomes = zip(*reports)
         gap, outcome, rule = float(max(gaps)), max(outcomes), self._stopping_rule()
         monitor.report(gap, rule[0], last=True)
         converged = outcome == Outcome.CONVERGED
         if not converged:
-            warn(shortfall(self, X, outcome, gap, rule, "relative duality gap"), ConvergenceWarning)
+            text = shortfall(
+                type(self).__name__,
+                X,
+                outcome,
+                gap,
+                tol=rule[0],
+                max_iter=rule[1],
+                max_time=self.max_time,
+                C=self.C,
+                measure="relative duality gap",
+            )
+            warn(text, ConvergenceWarning)
         stats = stats_without_kernel(sum(iterations), gap, converged, monitor.seconds)
         return {"n_iter_": max(iterations), "fit_stats_": stats}
 
-    def _apply(self, X: Any, finish: Finish) -> np.ndarray:
+    def _apply(self, X: MatrixLike, finish: Finish) -> np.ndarray:
         """Return `finish` of the decision values. Users may have replaced `coef_`."""
         rows = self._open_for_prediction(X)
         planes = np.ascontiguousarray(np.atleast_2d(densified(self.coef_)).T, np.float64)

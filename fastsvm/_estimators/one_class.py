@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from fastsvm._data.matrix import MatrixLike, VectorLike
 from fastsvm._estimators.docs import public
 from fastsvm._estimators.kernel_machine import KernelMachine
+from fastsvm._model.model_kernels import KernelLike
 from fastsvm._model.streaming import only_column
 from fastsvm._solver.formulations import OneClass
 
@@ -38,7 +38,7 @@ class OneClassSVM(KernelMachine):
         self,
         *,
         nu: float = 0.5,
-        kernel: Any = "rbf",
+        kernel: KernelLike = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -53,7 +53,9 @@ class OneClassSVM(KernelMachine):
     ) -> None:
         self._store(locals())
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> OneClassSVM:
+    def fit(
+        self, X: MatrixLike, y: VectorLike = None, sample_weight: VectorLike = None
+    ) -> OneClassSVM:
         """Find the region that holds most of the rows.
 
         Parameters
@@ -68,7 +70,7 @@ class OneClassSVM(KernelMachine):
         """
         return super().fit(X, None, sample_weight)
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: MatrixLike) -> np.ndarray:
         """Return values that are negative for outliers.
 
         Parameters
@@ -81,7 +83,7 @@ class OneClassSVM(KernelMachine):
         """
         return self._apply(X, only_column)
 
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: MatrixLike) -> np.ndarray:
         """Return `decision_function` before `offset_` is subtracted.
 
         Parameters
@@ -94,7 +96,7 @@ class OneClassSVM(KernelMachine):
         """
         return self._apply(X, lambda values: only_column(values) + self.offset_)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: MatrixLike) -> np.ndarray:
         """Return 1 for inliers, which include rows on the boundary, and -1 for outliers.
 
         Parameters
@@ -110,7 +112,9 @@ class OneClassSVM(KernelMachine):
     def _labels(self, values: np.ndarray) -> np.ndarray:
         return np.where(only_column(values) >= 0, 1, -1)
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+    def fit_predict(
+        self, X: MatrixLike, y: VectorLike = None, sample_weight: VectorLike = None
+    ) -> np.ndarray:
         """Fit, and `predict` the same rows.
 
         Parameters

@@ -8,13 +8,19 @@ import numpy as np
 
 from fastsvm._data.algebra import product, shifted
 from fastsvm._data.checks import check_matrix
-from fastsvm._data.matrix import Csr, Matrix
+from fastsvm._data.matrix import Csr, Matrix, MatrixLike, VectorLike
 from fastsvm._data.statistics import distant_origin
-from fastsvm._data.targets import check_labels, check_weights, class_weights, weigh_classes
+from fastsvm._data.targets import (
+    ClassWeight,
+    check_labels,
+    check_weights,
+    class_weights,
+    weigh_classes,
+)
 from fastsvm._estimators.base import INPUT_ATTRIBUTES, available_if, stats_without_kernel
 from fastsvm._estimators.docs import public
 from fastsvm._estimators.linear_machine import LinearMachine
-from fastsvm._estimators.rules import random_source
+from fastsvm._estimators.schema import State
 from fastsvm._estimators.scores import Classifier
 from fastsvm._estimators.sklearn_glue import UNCHANGED
 from fastsvm._linear.design import Design
@@ -24,10 +30,10 @@ from fastsvm._linear.primal import descend_primal
 from fastsvm._linear.progress import Progress
 from fastsvm._linear.sgd import Walk, descend_stochastically, sweep
 from fastsvm._model.pairs import class_pairs, class_scores, require_room_for_pairs, winners
-from fastsvm._parameters import NONE, POSITIVE, integer, one_of
+from fastsvm._parameters import NONE, POSITIVE, Seed, integer, one_of, random_source
 from fastsvm._runtime.cores import thread_count
+from fastsvm._runtime.monitor import Monitor
 from fastsvm._runtime.threads import run_tasks
-from fastsvm._solver.monitor import Monitor
 
 _DEFAULT_STOPPING = {"lbfgs": (1e-4, 10_000), "sgd": (1e-2, 10_000)}
 
@@ -47,7 +53,7 @@ def _origin(X: Matrix, is_needed: bool) -> Csr | None:
     return distant_origin(X)
 
 
-def _codes_among(classes: np.ndarray, y: Any, count: int) -> np.ndarray:
+def _codes_among(classes: np.ndarray, y: VectorLike, count: int) -> np.ndarray:
     labels, codes = check_labels(y, count)
     if not set(labels.tolist()) <= set(classes.tolist()):
         raise ValueError(
@@ -95,7 +101,7 @@ class PrimalSVC(LinearMachine, Classifier):
         "max_iter": integer(0) | NONE,
     }
     solver: str
-    class_weight: Any
+    class_weight: ClassWeight
     n_iter_: int
     #: For each pair, the arrays of the `Walk` that `partial_fit` continues.
     _walks: list[Any] | None = None
@@ -107,8 +113,8 @@ class PrimalSVC(LinearMachine, Classifier):
         *,
         tol: float | None = None,
         max_iter: int | None = None,
-        class_weight: Any = None,
-        random_state: Any = None,
+        class_weight: ClassWeight = None,
+        random_state: Seed = None,
         verbose: int = False,
         n_jobs: int | None = -1,
         max_time: float | None = None,
@@ -119,7 +125,7 @@ class PrimalSVC(LinearMachine, Classifier):
         tol, max_iter = _DEFAULT_STOPPING[self.solver]
         return float(self.tol or tol), int(max_iter if self.max_iter is None else self.max_iter)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> PrimalSVC:
+    def fit(self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike = None) -> PrimalSVC:
         """Fit the model. If this fails or is interrupted, the previous fit stays whole.
 
         Parameters
@@ -158,12 +164,12 @@ class PrimalSVC(LinearMachine, Classifier):
         return self
 
     def _keep(
-        self, classes: np.ndarray, planes: np.ndarray, walks: list[Walk], attributes: dict[str, Any]
+        self, classes: np.ndarray, planes: np.ndarray, walks: list[Walk], attributes: State
     ) -> None:
         model = {"classes_": classes, "coef_": planes[:, :-1], "intercept_": planes[:, -1].copy()}
         self._commit(attributes | model | {"_walks": [list(walk) for walk in walks] or None})
 
-    def _stream_classes(self, classes: Any) -> np.ndarray:
+    def _stream_classes(self, classes: VectorLike) -> np.ndarray:
         if self._walks is None and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
         given = self.classes_ if classes is None else check_labels(classes, len(classes))[0]
@@ -178,7 +184,11 @@ class PrimalSVC(LinearMachine, Classifier):
 
     @available_if(_without_sgd)
     def partial_fit(
-        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
+        self,
+        X: MatrixLike,
+        y: VectorLike,
+        classes: VectorLike = None,
+        sample_weight: VectorLike = None,
     ) -> PrimalSVC:
         """Make one pass over a batch of a stream; needs ``solver="sgd"``.
 
@@ -235,7 +245,10 @@ class PrimalSVC(LinearMachine, Classifier):
         return walks
 
     def set_partial_fit_request(
-        self, *, sample_weight: Any = UNCHANGED, classes: Any = UNCHANGED
+        self,
+        *,
+        sample_weight: bool | str | None = UNCHANGED,
+        classes: bool | str | None = UNCHANGED,
     ) -> PrimalSVC:
         """Say whether meta-estimators should route these to `partial_fit`.
 
@@ -250,7 +263,7 @@ class PrimalSVC(LinearMachine, Classifier):
         """
         return self._request("partial_fit", sample_weight=sample_weight, classes=classes)
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: MatrixLike) -> np.ndarray:
         """Return the decision values, as SVC does with ``decision_function_shape="ovr"``.
 
         Parameters
@@ -267,7 +280,7 @@ class PrimalSVC(LinearMachine, Classifier):
 
         return self._apply(X, shape)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: MatrixLike) -> np.ndarray:
         """Return the class that wins the most pairs.
 
         Parameters

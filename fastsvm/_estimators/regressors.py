@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from fastsvm._data.targets import check_targets
+from fastsvm._data.matrix import MatrixLike
 from fastsvm._estimators.docs import public
-from fastsvm._estimators.kernel_machine import KernelMachine, Plan
+from fastsvm._estimators.kernel_machine import KernelMachine
 from fastsvm._estimators.rules import RULES
 from fastsvm._estimators.scores import Regressor
+from fastsvm._model.model_kernels import KernelLike
 from fastsvm._model.streaming import only_column
 from fastsvm._parameters import POSITIVE
 from fastsvm._solver.formulations import EpsilonRegression, NuRegression
@@ -19,10 +18,7 @@ from fastsvm._solver.formulations import EpsilonRegression, NuRegression
 class KernelRegressor(KernelMachine, Regressor):
     """A tube around the targets."""
 
-    def _with_targets(self, plan: Plan, y: Any) -> Plan:
-        return plan._replace(data=plan.data._replace(y=check_targets(y, len(plan.data.y))))
-
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: MatrixLike) -> np.ndarray:
         """Return the predicted targets.
 
         Parameters
@@ -62,7 +58,7 @@ class SVR(KernelRegressor):
         *,
         C: float = 1.0,
         epsilon: float = 0.1,
-        kernel: Any = "rbf",
+        kernel: KernelLike = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -105,7 +101,7 @@ class NuSVR(KernelRegressor):
         *,
         nu: float = 0.5,
         C: float = 1.0,
-        kernel: Any = "rbf",
+        kernel: KernelLike = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,

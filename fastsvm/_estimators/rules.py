@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from fastsvm._model.kernel_kinds import NAMED_KERNELS
+from fastsvm._model.model_kernels import NAMED_KERNELS
 from fastsvm._parameters import (
     BOOLEAN,
     FINITE,
@@ -47,11 +46,3 @@ RULES: dict[str, Rule] = {
     "verbose": BOOLEAN | integer(0),
     "warm_start": BOOLEAN,
 }
-
-
-def random_source(random_state: Any) -> np.random.RandomState:
-    """Resolve `random_state`; None draws on NumPy's global generator, as in scikit-learn."""
-    if isinstance(random_state, np.random.RandomState):
-        return random_state
-    seed = np.random.randint(2**31 - 1) if random_state is None else random_state
-    return np.random.RandomState(seed)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from fastsvm._data.matrix import MatrixLike, VectorLike
 from fastsvm._data.targets import check_targets, check_vector, check_weights
+from fastsvm._estimators.base import Fitted
 from fastsvm._estimators.sklearn_glue import Scored
 
 
-def labels_like(predicted: np.ndarray, y: Any) -> np.ndarray:
+def labels_like(predicted: np.ndarray, y: VectorLike) -> np.ndarray:
     """Return the true labels, once they are known to be comparable with the predicted ones."""
     y = check_vector(y, len(predicted))
     if isinstance(y[0], str) != isinstance(predicted[0], str):
@@ -19,7 +20,7 @@ def labels_like(predicted: np.ndarray, y: Any) -> np.ndarray:
     return y
 
 
-def accuracy(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
+def accuracy(model: Fitted, X: MatrixLike, y: VectorLike, sample_weight: VectorLike) -> float:
     """Return the weighted share of the rows whose label `model` predicts."""
     predicted = model.predict(X)
     is_right = predicted == labels_like(predicted, y)
@@ -31,9 +32,9 @@ class Classifier(Scored):
 
     _estimator_type = "classifier"
     classes_: np.ndarray
-    predict: Callable[[Any], np.ndarray]
+    predict: Callable[[MatrixLike], np.ndarray]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike = None) -> float:
         """Return the accuracy.
 
         Parameters
@@ -53,9 +54,9 @@ class Regressor(Scored):
     """The score of a regressor."""
 
     _estimator_type = "regressor"
-    predict: Callable[[Any], np.ndarray]
+    predict: Callable[[MatrixLike], np.ndarray]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike = None) -> float:
         """Return the coefficient of determination, R squared.
 
         Parameters

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, TypeVar
 
-from fastsvm._model.kernel_kinds import is_precomputed
+from fastsvm._model.model_kernels import model_kernel
 from fastsvm._parameters import Parameterised
 
 Self = TypeVar("Self", bound="SklearnGlue")
@@ -31,7 +31,10 @@ class SklearnGlue(Parameterised):
     def __sklearn_tags__(self) -> Any:
         from sklearn import utils
 
-        kind, pairwise = self._estimator_type, is_precomputed(getattr(self, "kernel", None))
+        kind, pairwise = (
+            self._estimator_type,
+            model_kernel(getattr(self, "kernel", None)).is_pairwise,
+        )
         return utils.Tags(
             estimator_type=kind,
             target_tags=utils.TargetTags(required=kind != "outlier_detector"),
@@ -56,7 +59,7 @@ class SklearnGlue(Parameterised):
                 getattr(request, method).add_request(param=argument, alias=alias)
         return request
 
-    def _request(self: Self, method: str, **aliases: Any) -> Self:
+    def _request(self: Self, method: str, **aliases: object) -> Self:
         import sklearn
 
         if not sklearn.get_config()["enable_metadata_routing"]:

@@ -9,25 +9,25 @@ from typing import Any
 import numpy as np
 
 from fastsvm._data.matrix import Csr, as_csr
-from fastsvm._estimators.base import stats_without_kernel
+from fastsvm._estimators.base import Fitted, stats_without_kernel
 from fastsvm._estimators.classifiers import SVC, NuSVC
-from fastsvm._estimators.kernel_machine import KernelMachine
+from fastsvm._estimators.kernel_machine import KernelMachine, model_of, with_model
 from fastsvm._estimators.one_class import OneClassSVM
 from fastsvm._estimators.regressors import SVR, NuSVR
 from fastsvm._files.libsvm import KERNEL_TYPES, SVM_TYPES, LibsvmModel
 from fastsvm._files.scanner import LARGEST_INDEX
-from fastsvm._model.kernel_kinds import NAMED_KERNELS, is_precomputed
-from fastsvm._model.kernel_model import KernelModel
+from fastsvm._model.kernel_model import KernelModel, LibsvmOrigin
+from fastsvm._model.model_kernels import NAMED_KERNELS
 from fastsvm._model.reordering import reordered
 
 ESTIMATORS: dict[str, Any] = dict(zip(SVM_TYPES, (SVC, NuSVC, OneClassSVM, SVR, NuSVR)))
-_SMALL_ENOUGH_FOR_DENSE = 2**22
+_SMALL_ENOUGH_FOR_DENSE = 2**22  # values: 32 MB, whatever the file's size
 
 
 def _renumbered(model: KernelModel, shift: int) -> KernelModel:
     """Add `shift` to every column number."""
     width = model.n_features + shift
-    if is_precomputed(model.kernel):
+    if model.kernel.is_pairwise:
         return dataclasses.replace(model, support=model.support + shift, n_features=width)
     rows = as_csr(model.vectors)
     vectors = Csr(rows.data, rows.indices + shift, rows.indptr, (len(rows), width))
@@ -46,27 +46,27 @@ def _integer_labels(classes: np.ndarray, advice: str) -> np.ndarray:
     return np.array(labels, np.int64)
 
 
-def to_libsvm(estimator: Any, advice: str) -> LibsvmModel:
+def to_libsvm(estimator: Fitted, advice: str) -> LibsvmModel:
     """Return what a model file would hold, or say why it cannot, followed by `advice`."""
     svm_type = next(
         (name for name, kind in ESTIMATORS.items() if isinstance(estimator, kind)), None
     )
     if svm_type is None:
         raise ValueError(f"LIBSVM's format cannot hold a {type(estimator).__name__}. {advice}")
-    model = estimator._fitted_model()
-    if not any(type(model.kernel) is kind for kind, _ in KERNEL_TYPES.values()):
+    model = model_of(estimator)
+    if not any(type(model.kernel.parameter) is kind for kind, _ in KERNEL_TYPES.values()):
         raise ValueError(
-            f"LIBSVM's format has no kernel {model.kernel!r}, only {', '.join(KERNEL_TYPES)}. "
-            f"{advice}"
+            f"LIBSVM's format has no kernel {model.kernel.parameter!r}, only "
+            f"{', '.join(KERNEL_TYPES)}. {advice}"
         )
     if model.n_features >= LARGEST_INDEX:
         raise ValueError(f"LIBSVM's format cannot hold {model.n_features} features.")
-    origin = estimator._from_libsvm or {"first_index": 1, "spread": np.empty(0)}
+    origin = model.libsvm or LibsvmOrigin(1, np.empty(0))
     labels = _integer_labels(getattr(estimator, "classes_", np.empty(0)), advice)
-    model = _renumbered(model, origin["first_index"])
-    if "order" in origin:
-        model, labels = reordered(model, origin["order"]), labels[origin["order"]]
-    return LibsvmModel(svm_type, model, labels, origin["spread"])
+    model = _renumbered(model, origin.first_index)
+    if origin.order is not None:
+        model, labels = reordered(model, origin.order), labels[origin.order]
+    return LibsvmModel(svm_type, model, labels, origin.spread)
 
 
 def from_libsvm(stored: LibsvmModel) -> KernelMachine:
@@ -74,18 +74,22 @@ def from_libsvm(stored: LibsvmModel) -> KernelMachine:
     svm_type, model, labels, spread = stored
     if len(labels) == 1:
         raise ValueError("The model has only one class, so it is not a classifier.")
-    first = int(is_precomputed(model.kernel) or model.vectors.indices.min(initial=1) > 0)
-    model, origin = _renumbered(model, -first), {"first_index": first, "spread": spread}
+    first = int(model.kernel.is_pairwise or model.vectors.indices.min(initial=1) > 0)
+    model, origin = _renumbered(model, -first), LibsvmOrigin(first, spread)
     estimator, attributes = ESTIMATORS[svm_type](kernel="precomputed"), dict[str, Any](n_iter_=0)
-    if not is_precomputed(model.kernel):
-        name = next(name for name, (kind, _) in NAMED_KERNELS.items() if type(model.kernel) is kind)
-        estimator.set_params(kernel=name, **model.kernel.get_params())
+    if not model.kernel.is_pairwise:
+        name = next(
+            name
+            for name, (kind, _) in NAMED_KERNELS.items()
+            if type(model.kernel.parameter) is kind
+        )
+        estimator.set_params(kernel=name, **model.kernel.parameter.get_params())
         affordable = max(_SMALL_ENOUGH_FOR_DENSE, 3 * len(model.vectors.data))
         if len(model.support) * model.n_features <= affordable:
             model = dataclasses.replace(model, vectors=model.vectors.toarray())
     if len(labels):
         model = reordered(model, np.argsort(labels))
-        origin["order"] = np.argsort(np.argsort(labels))
+        origin = origin._replace(order=np.argsort(np.argsort(labels)))
         estimator.probability = model.sigmoids is not None
         attributes = {"classes_": np.sort(labels), "class_weight_": np.ones(len(labels))}
         attributes["n_iter_"] = np.zeros(len(model.intercept), np.int32)
@@ -94,5 +98,4 @@ def from_libsvm(stored: LibsvmModel) -> KernelMachine:
         "shape_fit_": (len(model.support), model.n_features),
     }
     attributes |= {"fit_stats_": stats_without_kernel(0, math.nan, True, 0.0), "fit_status_": 0}
-    estimator._commit(attributes | {"_model": model, "_from_libsvm": origin})
-    return estimator
+    return with_model(estimator, dataclasses.replace(model, libsvm=origin), attributes)

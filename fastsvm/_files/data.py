@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
 from fastsvm._data.checks import check_matrix
-from fastsvm._data.matrix import Csr
+from fastsvm._data.matrix import Csr, MatrixLike, VectorLike
 from fastsvm._data.targets import check_targets
 from fastsvm._files.rows import Text, exactly, parse_rows, write_rows
 from fastsvm._files.scanner import LARGEST_INDEX
-from fastsvm._files.streams import name_of, plain_text, read_bytes, writing
+from fastsvm._files.streams import PathOrFile, name_of, plain_text, read_bytes, writing
 from fastsvm._parameters import BOOLEAN, NONE, integer, one_of
 
-_MOST_DENSE_VALUES = 2**30
+#: Makes the error for a row, given its cause.
+Blame: TypeAlias = Callable[[int, str], ValueError]
+
+_MOST_DENSE_VALUES = 2**30  # 8 GB, which one large index in a small file could ask for
 
 
-def read_data(path: Any) -> tuple[Csr, np.ndarray, Any]:
+def read_data(path: PathOrFile) -> tuple[Csr, np.ndarray, Blame]:
     """Return the rows with each index as its column, the labels, and a way to blame a row."""
     text = Text(name_of(path), plain_text(read_bytes(path), name_of(path)))
     labels, X, offsets = parse_rows(text)
@@ -26,14 +30,17 @@ def read_data(path: Any) -> tuple[Csr, np.ndarray, Any]:
     return X, labels[:, 0], lambda row, cause: text.error(offsets[row], cause)
 
 
-def _blame_largest_index(X: Csr, blame: Any, limit: str) -> Exception:
+def _blame_largest_index(X: Csr, blame: Blame, limit: str) -> Exception:
     row = X.entry_rows()[X.indices.argmax()] if len(X.indices) else 0
     return blame(row, f"index {X.shape[1] - 1} is beyond the limit set by {limit}.")
 
 
 def load_svmlight_file(
-    path: Any, n_features: int | None = None, zero_based: bool | str = "auto", dense: bool = False
-) -> tuple[Any, np.ndarray]:
+    path: PathOrFile,
+    n_features: int | None = None,
+    zero_based: bool | str = "auto",
+    dense: bool = False,
+) -> tuple[MatrixLike, np.ndarray]:
     """Read a LIBSVM or SVMlight data file: plain, gzip or bzip2.
 
     Parameters
@@ -73,7 +80,9 @@ def load_svmlight_file(
     return X.toarray() if dense else X.to_scipy(copy=False), y
 
 
-def dump_svmlight_file(X: Any, y: Any, path: Any, zero_based: bool = False) -> None:
+def dump_svmlight_file(
+    X: MatrixLike, y: VectorLike, path: PathOrFile, zero_based: bool = False
+) -> None:
     """Write a LIBSVM data file, with every digit. A failed write leaves the old file.
 
     Parameters

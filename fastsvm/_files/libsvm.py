@@ -9,8 +9,8 @@ import numpy as np
 
 from fastsvm._data.matrix import Csr
 from fastsvm._files.rows import Text, exactly, parse_rows, write_rows
-from fastsvm._model.kernel_kinds import NAMED_KERNELS, is_precomputed
 from fastsvm._model.kernel_model import KernelModel
+from fastsvm._model.model_kernels import NAMED_KERNELS, ModelKernel, model_kernel
 from fastsvm._model.pairs import MOST_CLASSES
 
 CLASSIFIERS, REGRESSORS = ("c_svc", "nu_svc"), ("epsilon_svr", "nu_svr")
@@ -24,7 +24,7 @@ KERNEL_TYPES = {
 _KEYS = {"svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv", "rho"}
 _KEYS |= {"label", "probA", "probB", "prob_density_marks", "nr_sv"}
 _LIMITS: dict[str, Any] = {"degree": {"whole": (0, 2**31 - 1)}, "gamma": {"least": 0}, "coef0": {}}
-DENSITY_MARKS = 10
+DENSITY_MARKS = 10  # fixed by the format
 
 
 class LibsvmModel(NamedTuple):
@@ -92,16 +92,16 @@ class _Header:
             raise self._text.error(at, f"{key} needs {count} {kind}.")
         return numbers.astype(np.int64) if whole else numbers
 
-    def require(self, key: str, holds: Any, cause: str) -> None:
+    def require(self, key: str, holds: object, cause: str) -> None:
         if not holds:
             raise self._text.error(self._line(key)[0], cause)
 
 
-def _read_kernel(header: _Header) -> Any:
+def _read_kernel(header: _Header) -> ModelKernel:
     name = header.choice("kernel_type", KERNEL_TYPES)
     kind, keys = KERNEL_TYPES[name]
     parameters = (header.numbers(key, 1, **_LIMITS[key]).item() for key in keys)
-    return name if kind is str else kind(*parameters)
+    return model_kernel(name if kind is str else kind(*parameters))
 
 
 def _read_vectors(
@@ -166,7 +166,7 @@ def read_libsvm(text: Text) -> LibsvmModel:
     vectors: Any
     coef, vectors, offsets = _read_vectors(text, header.end, total, max(classes - 1, 1))
     support, width = np.arange(total, dtype=np.int32), vectors.shape[1]
-    if is_precomputed(kernel):
+    if kernel.is_pairwise:
         support, vectors = _serial_numbers(text, vectors, offsets), np.empty((0, 0))
         width = int(support.max(initial=1)) + 1
     sizes, dual = sizes.astype(np.int32), np.ascontiguousarray(sign * coef.T)
@@ -176,10 +176,12 @@ def read_libsvm(text: Text) -> LibsvmModel:
 
 def _header_lines(stored: LibsvmModel) -> dict[str, Any]:
     svm_type, model, labels, spread = stored
-    name = next(name for name, (kind, _) in KERNEL_TYPES.items() if type(model.kernel) is kind)
+    name = next(
+        name for name, (kind, _) in KERNEL_TYPES.items() if type(model.kernel.parameter) is kind
+    )
     sign = orientation(svm_type, len(labels))
     lines = {"svm_type": svm_type, "kernel_type": name}
-    lines |= {key: getattr(model.kernel, key) for key in KERNEL_TYPES[name][1]}
+    lines |= {key: getattr(model.kernel.parameter, key) for key in KERNEL_TYPES[name][1]}
     numbers: dict[str, Any] = {"nr_class": len(labels) or 2, "total_sv": len(model.support)}
     numbers["rho"] = -sign * model.plain_intercept()
     if len(labels):
@@ -200,7 +202,7 @@ def write_libsvm(file: IO[bytes], stored: LibsvmModel) -> None:
     file.write(b"SV\n")
     model, count = stored.model, len(stored.model.support)
     vectors = model.vectors
-    if is_precomputed(model.kernel):
+    if model.kernel.is_pairwise:
         vectors = Csr(
             model.support * 1.0, np.zeros(count, np.int64), np.arange(count + 1), (count, 1)
         )

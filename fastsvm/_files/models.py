@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from fastsvm._estimators.base import Estimator, Fitted, checked_state, from_untrusted_state
 from fastsvm._estimators.linear import LinearSVC, LinearSVR
 from fastsvm._estimators.primal import PrimalSVC
 from fastsvm._files import native
 from fastsvm._files.conversion import ESTIMATORS, from_libsvm, to_libsvm
 from fastsvm._files.libsvm import LibsvmModel, read_libsvm, write_libsvm
 from fastsvm._files.rows import Text
-from fastsvm._files.soundness import check_estimator
-from fastsvm._files.streams import name_of, plain_text, read_bytes, writing
+from fastsvm._files.streams import PathOrFile, name_of, plain_text, read_bytes, writing
 from fastsvm._parameters import one_of
 
 _CLASSES = {kind.__name__: kind for kind in (*ESTIMATORS.values(), LinearSVC, LinearSVR, PrimalSVC)}
 _SIGNS_OF_DAMAGE = TypeError, LookupError, AttributeError, OverflowError, RecursionError
 
 
-def save(model: Any, path: Any, format: str = "fastsvm") -> None:
+def save(model: Estimator, path: PathOrFile, format: str = "fastsvm") -> None:
     """Save a fitted estimator. A failed save leaves the old file.
 
     Parameters
@@ -35,40 +33,28 @@ def save(model: Any, path: Any, format: str = "fastsvm") -> None:
             f"Only fastsvm's own estimators can be saved, not a {type(model).__name__}. "
             "Save a search's best_estimator_, and use pickle for anything else."
         )
-    model._require_fitted()
-    model._check_parameters()
+    state = checked_state(model)
     if format == "libsvm":
         stored = to_libsvm(model, "Use format='fastsvm', or pickle if the kernel is a function.")
         with writing(path) as file:
             write_libsvm(file, stored)
     else:
-        pieces = native.encode(type(model).__name__, model.__getstate__())
+        pieces = native.encode(type(model).__name__, state)
         with writing(path) as file:
             native.write_native(file, pieces)
 
 
-def _load_native(content: bytes, name: str) -> Any:
+def _load_native(content: bytes, name: str) -> Estimator:
     try:
         kind, state = native.decode(content)
-        estimator = _CLASSES[kind]()
-        keys = *state["parameters"], *state["attributes"]
-        if shadowed := [key for key in keys if _shadows(estimator, key)]:
-            raise ValueError(f"it would overwrite {shadowed}")
-        estimator.__setstate__(state)
-        check_estimator(estimator)
+        return from_untrusted_state(_CLASSES[kind], state)
     except ValueError as error:
         raise ValueError(f"{name} cannot be loaded: {error}.") from None
     except _SIGNS_OF_DAMAGE as error:
         raise ValueError(f"{name} cannot be loaded: it is damaged ({error!r}).") from None
-    return estimator
 
 
-def _shadows(estimator: Any, key: str) -> bool:
-    """Whether an attribute would hide a method or a constant of the class."""
-    return getattr(type(estimator), key, None) not in (None, {})
-
-
-def read_model(path: Any) -> Any | LibsvmModel:
+def read_model(path: PathOrFile) -> Estimator | LibsvmModel:
     """Return the estimator in a native file, or what a LIBSVM file holds."""
     content, name = read_bytes(path), name_of(path)
     if content.startswith(native.MAGIC):
@@ -81,7 +67,7 @@ def read_model(path: Any) -> Any | LibsvmModel:
     return read_libsvm(Text(name, text))
 
 
-def load(path: Any) -> Any:
+def load(path: PathOrFile) -> Fitted:
     """Load a model in either format, told by its content.
 
     Parameters

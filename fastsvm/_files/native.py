@@ -14,7 +14,7 @@ import numpy as np
 from fastsvm import kernels
 from fastsvm._data.checks import check_matrix, is_sparse
 from fastsvm._data.matrix import Csr, as_csr
-from fastsvm._estimators.base import STATE_VERSION
+from fastsvm._estimators.schema import STATE_VERSION, State
 
 MAGIC = b"\x89fastsvm"
 _PREFIX = struct.Struct("<8sIQ")  # magic, version, bytes of header
@@ -58,7 +58,7 @@ class _Encoder:
             "kernels and objects of your own need pickle instead."
         )
 
-    def _array(self, array: np.ndarray) -> dict[str, Any]:
+    def _array(self, array: np.ndarray) -> State:
         if array.dtype.kind not in _ARRAY_KINDS:
             raise ValueError(f"A model file cannot hold values of type {array.dtype}. Use pickle.")
         array = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
@@ -67,7 +67,7 @@ class _Encoder:
         return {"dtype": array.dtype.str, "shape": array.shape, "offset": self._size - array.nbytes}
 
 
-def _decode_array(layout: dict[str, Any], payload: memoryview) -> np.ndarray:
+def _decode_array(layout: State, payload: memoryview) -> np.ndarray:
     dtype, shape = np.dtype(str(layout["dtype"])), tuple(layout["shape"])
     if dtype.kind not in _ARRAY_KINDS or min(shape, default=0) < 0:
         raise ValueError(f"an array has the type {dtype} and the shape {shape}")
@@ -89,7 +89,7 @@ def _decode(value: Any, payload: memoryview) -> Any:
         random = np.random.RandomState()
         random.set_state(content)
         return random
-    builders: dict[str, Any] = {
+    builders: State = {
         "float": float,
         "tuple": tuple,
         "dict": dict,
@@ -100,7 +100,7 @@ def _decode(value: Any, payload: memoryview) -> Any:
     return builders[tag](content)
 
 
-def encode(name: str, state: dict[str, Any]) -> list[Any]:
+def encode(name: str, state: State) -> list[Any]:
     """Return the pieces of the file for an estimator's class name and plain state."""
     encoder = _Encoder()
     parts = {part: encoder(state[part]) for part in ("parameters", "attributes")}
@@ -118,7 +118,7 @@ def write_native(file: IO[bytes], pieces: list[Any]) -> None:
     file.write(digest.digest())
 
 
-def decode(content: bytes) -> tuple[str, dict[str, Any]]:
+def decode(content: bytes) -> tuple[str, State]:
     """Return the class name and the plain state in a file's content."""
     if len(content) < _PREFIX.size + _DIGEST_BYTES:
         raise ValueError("it is cut short")

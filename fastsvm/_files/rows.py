@@ -15,8 +15,8 @@ from fastsvm._files.scanner import ENTRIES, FAULT, HARD, LARGEST_INDEX, ROWS, Sc
 from fastsvm._runtime.cores import thread_count
 from fastsvm._runtime.threads import run_tasks
 
-_PIECE_BYTES = 2**20
-_WRITTEN_ROWS = 512
+_PIECE_BYTES = 2**20  # of text for one task: milliseconds of work, in the CPU's cache
+_WRITTEN_ROWS = 512  # formatted at a time, so that the text never lies in memory whole
 
 
 class Text(NamedTuple):

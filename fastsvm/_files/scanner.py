@@ -12,7 +12,7 @@ import numpy as np
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import item, store
 
-LARGEST_INDEX = 2**31 - 1
+LARGEST_INDEX = 2**31 - 1  # LIBSVM's, whose indices are C ints
 _NEWLINE, _SPACE, _TAB, _RETURN, _HASH, _COLON = b"\n \t\r#:"
 _PLUS, _MINUS, _POINT, _ZERO, _E, _Q, _I, _D = b"+-.0eqid"
 _POWERS = np.array([float(10**k) for k in range(23)])  # each is exact

@@ -11,19 +11,21 @@ import shutil
 import uuid
 import zlib
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
+#: A path, or an open file.
+PathOrFile: TypeAlias = Any
 _COMPRESSORS: dict[str, Any] = {".gz": gzip, ".bz2": bz2}
 
 
-def name_of(source: Any) -> str:
+def name_of(source: PathOrFile) -> str:
     """Return what to call a path or an open file in a message."""
     if hasattr(source, "read"):
         return str(getattr(source, "name", "<file>"))
     return os.fsdecode(source)
 
 
-def read_bytes(source: Any) -> bytes:
+def read_bytes(source: PathOrFile) -> bytes:
     """Read a path or an open file, and decompress it if its content says so."""
     if hasattr(source, "read"):
         content = source.read()
@@ -52,7 +54,7 @@ def plain_text(content: bytes, name: str) -> bytes:
 
 
 @contextlib.contextmanager
-def writing(path: Any) -> Iterator[IO[bytes]]:
+def writing(path: PathOrFile) -> Iterator[IO[bytes]]:
     """Open a draft that replaces `path` only once it is complete. ".gz" and ".bz2" compress."""
     if hasattr(path, "write"):
         yield path

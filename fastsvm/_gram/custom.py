@@ -16,13 +16,13 @@ _ROW = types.Array(types.float64, 1, "C", readonly=True)
 
 
 @functools.cache
-def function_address(function: Callable[..., Any]) -> int:
+def function_address(function: Callable[..., object]) -> int:
     """Return the address of `function` as float64(row, row); it stays valid for good."""
     with compiling():
         return address_of(_compiled(function), _ROW, _ROW)
 
 
-def _compiled(function: Callable[..., Any]) -> Any:
+def _compiled(function: Callable[..., object]) -> Any:
     try:
         plain = getattr(function, "py_func", None)
         options = dict(function.targetoptions) if plain else {"fastmath": {"reassoc", "contract"}}  # type: ignore[attr-defined]

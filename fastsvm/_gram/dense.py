@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from fastsvm._compile.jit import inline, routine
 from fastsvm._compile.simd import (
+    Lanes,
     absolute,
     fma,
     gather,
@@ -21,11 +20,21 @@ from fastsvm._compile.simd import (
     store,
     zeros_abreast,
 )
-from fastsvm._gram.layout import DOT, SQUARED_BY_NORMS, SQUARED_DISTANCE, note_columns, whole_strips
+from fastsvm._gram.layout import (
+    DOT,
+    SQUARED_BY_NORMS,
+    SQUARED_DISTANCE,
+    Encoded,
+    EncodedBox,
+    Packing,
+    PackingBox,
+    note_columns,
+    whole_strips,
+)
 
 
 @routine
-def pack_dense(box: Any, ids: np.ndarray) -> None:
+def pack_dense(box: PackingBox, ids: np.ndarray) -> None:
     """Copy rows into panels."""
     packing = box[0]
     samples, panels = packing.samples, packing.panels
@@ -40,7 +49,7 @@ def pack_dense(box: Any, ids: np.ndarray) -> None:
 
 
 @inline
-def _accumulate(measure: int, total: Any, x: float, z: Any) -> Any:
+def _accumulate(measure: int, total: Lanes, x: float, z: Lanes) -> Lanes:
     if measure == DOT:
         return fma(z, x, total)
     difference = z - x
@@ -51,8 +60,13 @@ def _accumulate(measure: int, total: Any, x: float, z: Any) -> Any:
 
 @inline
 def _four_queries(
-    measure: int, values: np.ndarray, rows: Any, panels: np.ndarray, panel: int, width: int
-) -> Any:
+    measure: int,
+    values: np.ndarray,
+    rows: tuple[int, ...],
+    panels: np.ndarray,
+    panel: int,
+    width: int,
+) -> tuple[Lanes, ...]:
     """Measure four rows against the panels abreast, which are thus loaded once for all four."""
     a = b = c = d = zeros_abreast(panels)
     for k in range(width):
@@ -67,7 +81,7 @@ def _four_queries(
 @inline
 def _four_panels(
     measure: int, values: np.ndarray, row: int, panels: np.ndarray, panel: int, width: int
-) -> Any:
+) -> tuple[Lanes, ...]:
     """Measure one row against four panels, so that four sums are in flight."""
     a = b = c = d = splat(panels, 0.0)
     size = width * lanes(panels)
@@ -81,7 +95,9 @@ def _four_panels(
 
 
 @inline
-def store_four(out: np.ndarray, row: int, column: int, down: int, along: int, sums: Any) -> None:
+def store_four(
+    out: np.ndarray, row: int, column: int, down: int, along: int, sums: tuple[Lanes, ...]
+) -> None:
     """Write four vectors, each `down` rows and `along` columns from the one before."""
     store(out, (row, column), sums[0])
     store(out, (row + down, column + along), sums[1])
@@ -90,7 +106,7 @@ def store_four(out: np.ndarray, row: int, column: int, down: int, along: int, su
 
 
 @inline
-def _to_distance(dot: Any, packing: Any, column: int, queries: Any, row: int) -> Any:
+def _to_distance(dot: Lanes, packing: Packing, column: int, queries: Encoded, row: int) -> Lanes:
     """|x - z|^2 = |x|^2 + |z|^2 - 2 x.z, which rounding must not make negative."""
     both = load_like(packing.norms, (0, column), dot) + item(queries.norms, (0, row))
     return maximum(fma(dot, -2.0, both), 0.0)
@@ -98,8 +114,8 @@ def _to_distance(dot: Any, packing: Any, column: int, queries: Any, row: int) ->
 
 @routine
 def measure_dense(
-    box: Any,
-    query_box: Any,
+    box: PackingBox,
+    query_box: EncodedBox,
     ids: np.ndarray,
     start: int,
     stop: int,

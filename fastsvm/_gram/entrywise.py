@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numba.core import types
 
 from fastsvm._compile.addresses import caller
 from fastsvm._compile.jit import inline, routine
 from fastsvm._compile.simd import gather, item, lanes, load, load_like, splat, store
-from fastsvm._gram.layout import Samples, note_columns, whole_strips
+from fastsvm._gram.layout import Encoded, EncodedBox, PackingBox, note_columns, whole_strips
 
 _call_kernel = caller(types.float64)
 
 
 @inline
-def _place(gram: Samples, sample: int) -> int:
+def _place(gram: Encoded, sample: int) -> int:
     """A stored matrix may be in another order than its samples, which `bounds` then gives."""
     return item(gram.bounds, sample) if len(gram.bounds) else sample
 
 
 @routine
-def pack_ids(box: Any, ids: np.ndarray) -> None:
+def pack_ids(box: PackingBox, ids: np.ndarray) -> None:
     """Note where the columns' samples are, and in `norms` which vectors are unbroken runs."""
     columns, is_run = box[0].ids, box[0].norms[0]
     note_columns(columns, ids)
@@ -36,8 +34,8 @@ def pack_ids(box: Any, ids: np.ndarray) -> None:
 
 @routine
 def measure_stored(
-    box: Any,
-    query_box: Any,
+    box: PackingBox,
+    query_box: EncodedBox,
     ids: np.ndarray,
     start: int,
     stop: int,
@@ -59,8 +57,8 @@ def measure_stored(
 
 @routine
 def measure_custom(
-    box: Any,
-    query_box: Any,
+    box: PackingBox,
+    query_box: EncodedBox,
     ids: np.ndarray,
     start: int,
     stop: int,

@@ -10,11 +10,12 @@ import numpy as np
 
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import VECTOR_BYTES, fma, lane_sum, lanes, load, load_like, splat, widen
-from fastsvm._gram.interface import Source
-from fastsvm._gram.layout import Evaluator, fill, whole_strips
+from fastsvm._data.matrix import Samples
+from fastsvm._gram.kernel_matrix import KernelMatrix
+from fastsvm._gram.layout import Evaluator, Scratch, fill, whole_strips
 from fastsvm._runtime.threads import run_tasks
 
-_TASK_NANOSECONDS = 2e7
+_TASK_NANOSECONDS = 2e7  # worth a thread, yet short enough for Ctrl-C
 
 
 @inline
@@ -32,12 +33,11 @@ def add_sums(
     ids: np.ndarray,
     weights: np.ndarray,
     bounds: np.ndarray,
-    tile: np.ndarray,
-    height: int,
-    span: int,
+    scratch: Scratch,
     out: np.ndarray,
 ) -> None:
     """Add sum(weights[w, c] k(ids[q], c)) over the columns c of segment s to out[q, s, w]."""
+    tile, height, span = scratch
     total = bounds[len(bounds) - 1]
     for left in range(0, total, span):
         right = left + span if left + span < total else total
@@ -53,20 +53,20 @@ def add_sums(
 
 
 class Expansion:
-    """Samples of a source in consecutive segments, with rows of weights over them.
+    """Encoded of a matrix in consecutive segments, with rows of weights over them.
 
     Each kernel value is computed once for all the rows of weights, in a tile that stays in cache.
     """
 
     def __init__(
         self,
-        source: Source,
+        matrix: KernelMatrix,
         ids: np.ndarray,
         weights: np.ndarray,
         segments: Sequence[int] | np.ndarray,
     ) -> None:
         # Segments are padded to whole vectors with weightless copies of the first sample.
-        sizes, step = np.asarray(segments, np.int64), VECTOR_BYTES // source.dtype.itemsize
+        sizes, step = np.asarray(segments, np.int64), VECTOR_BYTES // matrix.dtype.itemsize
         self._bounds = np.concatenate([[0], np.cumsum(-(-sizes // step) * step)])
         places = np.arange(len(ids)) + np.repeat(self._bounds[1:] - sizes.cumsum(), sizes)
         places -= np.repeat(-sizes % step, sizes)
@@ -74,11 +74,11 @@ class Expansion:
         spaced_ids[places] = ids
         self._weights = np.zeros((len(weights), len(spaced_ids)))
         self._weights[:, places] = weights
-        self.source, self.columns = source, source.columns(spaced_ids)
+        self.matrix, self.columns = matrix, matrix.columns(spaced_ids)
         self._idle: list[tuple[Any, ...]] = []
         self.shape = len(sizes), len(weights)
-        row_cost = max(len(spaced_ids), 1) * (source.cost + 0.15 * len(weights))
-        height = source.tile_shape[0]
+        row_cost = max(len(spaced_ids), 1) * (matrix.cost + 0.15 * len(weights))
+        height = matrix.tile_shape[0]
         #: How many queries make a task: worth a thread, yet short enough for Ctrl-C.
         self.task_rows = min(
             -(-int(_TASK_NANOSECONDS / row_cost + 1) // height) * height, self.columns.most_rows
@@ -86,12 +86,12 @@ class Expansion:
 
     def _adder(self, evaluator: Evaluator, ids: np.ndarray) -> Callable[[np.ndarray], None]:
         """Return what adds the sums for queries `ids` to `out[query, segment, row of weights]`."""
-        tile = self.source.new_tile(), *self.source.tile_shape
-        return partial(add_sums, evaluator, ids, self._weights, self._bounds, *tile)
+        scratch = self.matrix.new_scratch()
+        return partial(add_sums, evaluator, ids, self._weights, self._bounds, scratch)
 
-    def at_rows(self, X: Any) -> np.ndarray:
+    def at_rows(self, X: Samples) -> np.ndarray:
         """Return the sums at new rows."""
-        if len(X) == 1 and self.source.reads_in_place and type(X) is np.ndarray:
+        if len(X) == 1 and self.matrix.reads_in_place and type(X) is np.ndarray:
             return self._at_one_row(X)
         evaluator, out = self.columns.against(X), np.zeros((len(X), *self.shape))
         self._adder(evaluator, np.arange(len(X)))(out)
@@ -112,7 +112,7 @@ class Expansion:
         return out
 
     def at_samples(self, ids: np.ndarray, threads: int) -> np.ndarray:
-        """Return the sums at the source's own samples `ids`."""
+        """Return the sums at the matrix's own samples `ids`."""
         out = np.zeros((len(ids), *self.shape))
 
         def work(start: int) -> None:
@@ -120,6 +120,6 @@ class Expansion:
             self._adder(*self.columns.serve(ids[part]))(out[part])
 
         if self._bounds[-1]:
-            threads = threads if self.source.is_compiled else 1
+            threads = threads if self.matrix.is_compiled else 1
             run_tasks(work, range(0, len(ids), self.task_rows), threads)
         return out

@@ -7,7 +7,8 @@ packed once for many queries, in panels: one vector of samples wide, feature aft
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numba
 import numpy as np
@@ -32,7 +33,7 @@ STEP = np.dtype(
 )
 
 
-class Samples(NamedTuple):
+class Encoded(NamedTuple):
     """Rows at working precision: `width` values each if dense, else as `sparse` describes."""
 
     values: np.ndarray
@@ -54,11 +55,18 @@ class Packing(NamedTuple):
     """Some of `samples`, arranged to serve as columns, and the kernel to evaluate against them."""
 
     program: np.ndarray
-    samples: Samples
+    samples: Encoded
     ids: np.ndarray
     panels: np.ndarray
     norms: np.ndarray
     postings: Postings
+
+
+#: The address of a boxed value, which compiled code reads as `box[0]`.
+PackingBox: TypeAlias = Sequence[Packing]
+EncodedBox: TypeAlias = Sequence[Encoded]
+#: A tile that stays in the CPU's caches, and the queries and columns that it takes at a time.
+Scratch: TypeAlias = tuple[np.ndarray, int, int]
 
 
 class _Addresses(NamedTuple):
@@ -128,12 +136,12 @@ def _no_norms(dtype: np.dtype) -> np.ndarray:
     return np.zeros((2, 0), dtype)
 
 
-def dense_samples(X: np.ndarray, norms: np.ndarray | None = None) -> Samples:
+def dense_samples(X: np.ndarray, norms: np.ndarray | None = None) -> Encoded:
     """Wrap a C-ordered array without copying it."""
     values = X.reshape(-1)
     values.setflags(write=False)
     norms = _no_norms(X.dtype) if norms is None else norms
-    return Samples(values, X.shape[1], norms, _NO_CODES, _NO_BOUNDS)
+    return Encoded(values, X.shape[1], norms, _NO_CODES, _NO_BOUNDS)
 
 
 @functools.cache
@@ -143,7 +151,7 @@ def no_postings(dtype: np.dtype) -> Postings:
 
 
 def _boxed_types(dtype: np.dtype) -> tuple[types.Type, types.Type]:
-    """Return the types of the `Packing` and the `Samples` that routines read at this precision."""
+    """Return the types of the `Packing` and the `Encoded` that routines read at this precision."""
     ids, out = np.empty(0, np.int64), np.empty((0, 0), dtype)
     samples = dense_samples(out)
     packing = Packing(np.empty(0, STEP), samples, ids, out.ravel(), out, no_postings(dtype))
@@ -152,16 +160,16 @@ def _boxed_types(dtype: np.dtype) -> tuple[types.Type, types.Type]:
 
 @functools.cache
 def _layout_codes(dtype: np.dtype) -> dict[type, int]:
-    return dict(zip((Packing, Samples), map(layout_code, _boxed_types(dtype))))
+    return dict(zip((Packing, Encoded), map(layout_code, _boxed_types(dtype))))
 
 
-def boxed(value: Packing | Samples, dtype: np.dtype) -> Box:
+def boxed(value: Packing | Encoded, dtype: np.dtype) -> Box:
     """Box a value for the routines of this precision. Raises TypeError if they would misread it."""
     return Box(value, _layout_codes(dtype)[type(value)])
 
 
 @functools.cache
-def routine_address(function: Any, role: str, dtype: np.dtype) -> int:
+def routine_address(function: Callable[..., None], role: str, dtype: np.dtype) -> int:
     """Compile a routine for its role: "pack", "fill", "measure" (`fill` with a step), or "step"."""
     boxes = [types.CPointer(kind) for kind in _boxed_types(dtype)]
     block = [types.int64[::1], types.int64, types.int64, numba.from_dtype(dtype)[:, ::1]]

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from fastsvm._compile.addresses import call
 from fastsvm._compile.elementary import exp, tanh
 from fastsvm._compile.jit import inline, routine
-from fastsvm._compile.simd import fma, lanes, load, load_two, splat, sqrt, store
-from fastsvm._gram.layout import ADD, CUSTOM, EXP, MULTIPLY, POWER, SQRT, TANH
+from fastsvm._compile.simd import Lanes, fma, lanes, load, load_two, splat, sqrt, store
+from fastsvm._gram.layout import (
+    ADD,
+    CUSTOM,
+    EXP,
+    MULTIPLY,
+    POWER,
+    SQRT,
+    TANH,
+    EncodedBox,
+    PackingBox,
+)
 
 
 @routine
@@ -22,7 +32,7 @@ def exponentiate(out: np.ndarray, width: int, _: int, scale: float, shift: float
 
 
 @inline
-def _power(base: Any, exponent: int) -> Any:
+def _power(base: Lanes, exponent: int) -> Lanes:
     result = splat(base, 1.0)
     while exponent > 0:
         if exponent & 1:
@@ -58,13 +68,18 @@ def combine(out: np.ndarray, width: int, operation: int, _: float, __: float, __
 
 
 #: The routine of each step that measures nothing. Only those that a kernel uses are compiled.
-STEP_ROUTINES: dict[int, Any] = {EXP: exponentiate, ADD: combine, MULTIPLY: combine}
+STEP_ROUTINES: dict[int, Callable[..., None]] = {EXP: exponentiate, ADD: combine, MULTIPLY: combine}
 STEP_ROUTINES |= dict.fromkeys((POWER, SQRT, TANH), transform)
 
 
 @routine
 def run_program(
-    packing: Any, queries: Any, ids: np.ndarray, start: int, stop: int, out: np.ndarray
+    packing: PackingBox,
+    queries: EncodedBox,
+    ids: np.ndarray,
+    start: int,
+    stop: int,
+    out: np.ndarray,
 ) -> None:
     """Implement `layout.fill` as a stack machine whose values are groups of rows."""
     program, height, used = packing[0].program, len(ids), 0

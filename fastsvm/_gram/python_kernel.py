@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from fastsvm._data.checks import densified
-from fastsvm._data.matrix import Csr
+from fastsvm._data.matrix import Csr, MatrixLike, Samples
 from fastsvm._gram import layout
-from fastsvm._gram.interface import Columns
+from fastsvm._gram.kernel_matrix import Columns
 from fastsvm._gram.layout import Evaluator
-from fastsvm._gram.source import MeasuredDiagonal
+from fastsvm._gram.matrices import MeasuredDiagonal
 
-_MOST_BLOCK_ENTRIES = 2**20
+_MOST_BLOCK_ENTRIES = 2**20  # 8 MB from one call, which hides its overhead
 
 
-class PythonSource(MeasuredDiagonal):
-    """A function k(A, B) that returns a Gram block. Samples can be any objects, such as strings."""
+class PythonMatrix(MeasuredDiagonal):
+    """A function k(A, B) that returns a Gram block. Encoded can be any objects, such as strings."""
 
     is_compiled = False
     cost = 30.0
     serves_single_rows = False
 
-    def __init__(self, function: Callable[[Any, Any], Any], X: Any) -> None:
+    def __init__(self, function: Callable[[Samples, Samples], MatrixLike], X: Samples) -> None:
         self.function, self.X = function, X
         self._bind(layout.dense_samples(np.empty((0, 0))))
 
@@ -32,7 +31,7 @@ class PythonSource(MeasuredDiagonal):
         return _PythonColumns(self, count, entries)
 
 
-def as_argument(X: Any) -> Any:
+def as_argument(X: Samples) -> MatrixLike:
     """Return checked samples in the form that a kernel function is given."""
     if isinstance(X, Csr):
         return X.to_scipy()
@@ -42,20 +41,20 @@ def as_argument(X: Any) -> Any:
 class _PythonColumns(Columns):
     """Each block that the function returns is served as a small stored Gram matrix."""
 
-    source: PythonSource
+    matrix: PythonMatrix
 
     def pack(self, ids: np.ndarray) -> None:
         super().pack(np.arange(len(ids)))
-        self._count, self._argument = len(ids), as_argument(self.source.X[ids])
+        self._count, self._argument = len(ids), as_argument(self.matrix.X[ids])
         self.most_rows = max(1, min(256, _MOST_BLOCK_ENTRIES // max(len(ids), 1)))
 
     def serve(self, ids: np.ndarray) -> tuple[Evaluator, np.ndarray]:
         if len(ids) == 0:
             return self.evaluator, ids
-        return self.against(self.source.X[ids]), np.arange(len(ids))
+        return self.against(self.matrix.X[ids]), np.arange(len(ids))
 
-    def against(self, X: Any) -> Evaluator:
-        block = self.source.function(as_argument(X), self._argument)
+    def against(self, X: Samples) -> Evaluator:
+        block = self.matrix.function(as_argument(X), self._argument)
         block = np.ascontiguousarray(densified(block), np.float64)
         if block.shape != (len(X), self._count):
             raise ValueError(

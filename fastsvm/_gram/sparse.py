@@ -11,28 +11,29 @@ Either way, only features that the query has are visited, using
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit, routine
-from fastsvm._compile.simd import absolute, any_lane, fma, item, lanes, load, splat, store
+from fastsvm._compile.simd import Lanes, absolute, any_lane, fma, item, lanes, load, splat, store
 from fastsvm._data.matrix import Csr, read_only, runs
 from fastsvm._gram.dense import store_four
 from fastsvm._gram.layout import (
     DOT,
     MANHATTAN_DISTANCE,
     SQUARED_DISTANCE,
+    Encoded,
+    EncodedBox,
+    Packing,
+    PackingBox,
     Postings,
-    Samples,
     note_columns,
     whole_strips,
 )
 
 #: A distance below this share of the two norms has lost digits, and is summed directly instead.
 CANCELLATION = 2.0**-8
-_FREQUENT_SHARE = 1 / 14
-_MOST_PANEL_VALUES_PER_ENTRY = 6
+_FREQUENT_SHARE = 1 / 14  # of rows, from which a feature is faster in panels than in an index
+_MOST_PANEL_VALUES_PER_ENTRY = 6  # bounds the panels' memory by that of the input
 
 
 class Vocabulary:
@@ -60,20 +61,20 @@ class Vocabulary:
         found = np.searchsorted(self._present, X.indices)
         return np.where(np.append(self._present, -1)[found] == X.indices, found, len(self._present))
 
-    def encode(self, X: Csr, dtype: np.dtype) -> Samples:
+    def encode(self, X: Csr, dtype: np.dtype) -> Encoded:
         """Return the rows of `X` renumbered, at working precision."""
         values, codes = np.empty(len(X.data), dtype), np.empty(len(X.data), np.int32)
         bounds, norms = np.zeros(2 * len(X) + 1, np.int64), np.empty((2, len(X)), dtype)
-        out = Samples(values, self.width, norms, codes, bounds)
+        out = Encoded(values, self.width, norms, codes, bounds)
         for run in runs(X):
             part = X[run]
             rows = read_only(part.data), read_only(self._table_rows(part)), read_only(part.indptr)
             _encode(rows, self._codes, out, run.start)
-        return Samples(read_only(values), self.width, norms, read_only(codes), read_only(bounds))
+        return Encoded(read_only(values), self.width, norms, read_only(codes), read_only(bounds))
 
 
 @jit
-def _encode(rows: tuple[np.ndarray, ...], table: np.ndarray, out: Samples, first: int) -> None:
+def _encode(rows: tuple[np.ndarray, ...], table: np.ndarray, out: Encoded, first: int) -> None:
     """Append CSR arrays to `out`, which is filled up to its row `first`."""
     data, features, indptr = rows
     for row in range(first, first + len(indptr) - 1):
@@ -96,7 +97,7 @@ def _encode(rows: tuple[np.ndarray, ...], table: np.ndarray, out: Samples, first
 
 
 @inline
-def _index_rare_features(samples: Samples, ids: np.ndarray, postings: Postings) -> None:
+def _index_rare_features(samples: Encoded, ids: np.ndarray, postings: Postings) -> None:
     """Sort the rare entries by feature, by counting. Each list ends up in column order."""
     starts, bounds = postings.starts, samples.bounds
     for code in range(len(starts)):
@@ -118,7 +119,7 @@ def _index_rare_features(samples: Samples, ids: np.ndarray, postings: Postings) 
 
 
 @routine
-def pack_sparse(box: Any, ids: np.ndarray) -> None:
+def pack_sparse(box: PackingBox, ids: np.ndarray) -> None:
     """Build the panels and the inverted index of the rows `ids`."""
     packing = box[0]
     samples, panels, step = packing.samples, packing.panels, lanes(packing.panels)
@@ -137,14 +138,16 @@ def pack_sparse(box: Any, ids: np.ndarray) -> None:
 
 
 @inline
-def _accumulate(manhattan: bool, total: Any, x: float, z: Any) -> Any:
+def _accumulate(manhattan: bool, total: Lanes, x: float, z: Lanes) -> Lanes:
     if manhattan:
         return total + (absolute(z) + abs(x) - absolute(z - x))
     return fma(z, x, total)
 
 
 @inline
-def _frequent_part(manhattan: bool, queries: Samples, row: int, panels: Any, panel: int) -> Any:
+def _frequent_part(
+    manhattan: bool, queries: Encoded, row: int, panels: np.ndarray, panel: int
+) -> tuple[Lanes, ...]:
     """Sum over a query's frequent features against four panels."""
     a = b = c = d = splat(panels, 0.0)
     size = queries.width * lanes(panels)
@@ -171,7 +174,7 @@ def _first_from(positions: np.ndarray, low: int, high: int, column: int) -> int:
 
 @inline
 def _add_rare_part(
-    manhattan: bool, queries: Samples, row: int, postings: Postings, start: int, out: np.ndarray
+    manhattan: bool, queries: Encoded, row: int, postings: Postings, start: int, out: np.ndarray
 ) -> None:
     """Add a query's rare features to `out`, which holds the columns from `start` on."""
     for k in range(item(queries.bounds, 2 * row + 1), item(queries.bounds, 2 * row + 2)):
@@ -187,7 +190,9 @@ def _add_rare_part(
 
 
 @inline
-def _direct_distance(manhattan: bool, a: Samples, row_a: int, packing: Any, column: int) -> float:
+def _direct_distance(
+    manhattan: bool, a: Encoded, row_a: int, packing: Packing, column: int
+) -> float:
     """Merge a query and a column, subtracting feature by feature."""
     b, row_b, unknown = packing.samples, item(packing.ids, column), len(packing.postings.starts) - 2
     i, end_a = item(a.bounds, 2 * row_a), item(a.bounds, 2 * row_a + 2)
@@ -207,7 +212,7 @@ def _direct_distance(manhattan: bool, a: Samples, row_a: int, packing: Any, colu
 
 @inline
 def _to_distances(
-    measure: int, queries: Samples, row: int, packing: Any, start: int, out: np.ndarray
+    measure: int, queries: Encoded, row: int, packing: Packing, start: int, out: np.ndarray
 ) -> None:
     manhattan = measure == MANHATTAN_DISTANCE
     norm, factor = item(queries.norms, (measure, row)), splat(out, -1.0 if manhattan else -2.0)
@@ -223,8 +228,8 @@ def _to_distances(
 
 @routine
 def measure_sparse(
-    box: Any,
-    query_box: Any,
+    box: PackingBox,
+    query_box: EncodedBox,
     ids: np.ndarray,
     start: int,
     stop: int,

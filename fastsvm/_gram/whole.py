@@ -7,11 +7,11 @@ import numpy as np
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import item, lanes, prefetch, store
 from fastsvm._data.matrix import Matrix
-from fastsvm._gram.interface import Source
-from fastsvm._gram.layout import STRIP, Evaluator, fill, whole_strips
+from fastsvm._gram.kernel_matrix import KernelMatrix
+from fastsvm._gram.layout import STRIP, Evaluator, Scratch, fill, whole_strips
 from fastsvm._runtime.threads import run_tasks
 
-_BAND = 3 * STRIP
+_BAND = 3 * STRIP  # rows of one task: a multiple of every tile's height
 _AHEAD = 8  # rows: their pieces lie too far apart for the CPU to foresee
 
 
@@ -31,12 +31,11 @@ def _fill_band(
     ids: np.ndarray,
     first: int,
     mirror: bool,
-    tile: np.ndarray,
-    height: int,
-    span: int,
+    scratch: Scratch,
     gram: np.ndarray,
 ) -> None:
     """Put the rows of `ids` in `gram[first:]`; with `mirror`, from the diagonal on, twice."""
+    tile, height, span = scratch
     for left in range(first * mirror, gram.shape[1], span):
         right = left + span if left + span < gram.shape[1] else gram.shape[1]
         for top in range(0, len(ids), height):
@@ -51,17 +50,17 @@ def _fill_band(
 
 
 def whole_gram(
-    source: Source, ids: np.ndarray, threads: int, queries: Matrix | None = None
+    matrix: KernelMatrix, ids: np.ndarray, threads: int, queries: Matrix | None = None
 ) -> np.ndarray:
     """Return k(queries, samples `ids`); with no queries, those against themselves, at half cost."""
-    columns, mirror = source.columns(ids), queries is None
+    columns, mirror = matrix.columns(ids), queries is None
     evaluator = columns.evaluator if queries is None else columns.against(queries)
     rows = ids if queries is None else np.arange(len(queries))
-    gram = np.empty((len(rows), len(ids)), source.dtype)
+    gram = np.empty((len(rows), len(ids)), matrix.dtype)
 
     def work(first: int) -> None:
-        scratch = source.new_tile(), *source.tile_shape
-        _fill_band(evaluator, rows[first : first + _BAND], first, mirror, *scratch, gram)
+        scratch = matrix.new_scratch()
+        _fill_band(evaluator, rows[first : first + _BAND], first, mirror, scratch, gram)
 
     run_tasks(work, range(0, len(rows), _BAND), threads)
     return gram

@@ -17,7 +17,7 @@ from fastsvm._linear.shuffle import shuffle
 
 #: An iteration is this many sweeps over the rows and classes that the last check left active.
 _SWEEPS = 50
-_SWEEP_VALUES = 2e8
+_SWEEP_VALUES = 2e8  # visited in one compiled call, so that Ctrl-C is soon heard
 
 
 @inline

@@ -13,8 +13,8 @@ from fastsvm._runtime.once import built_once
 
 #: Weights are dense vectors, so their number is limited.
 MOST_FEATURES = 2**28
-_DENSE_FROM_SHARE = 0.4
-_GRAM_CHUNK = 2**20
+_DENSE_FROM_SHARE = 0.4  # of non-zeros, from which whole vectors beat indexed entries
+_GRAM_CHUNK = 2**20  # values copied for one BLAS call: enough for its full rate
 
 
 class Table(NamedTuple):

@@ -10,9 +10,9 @@ from fastsvm._linear.design import Design
 from fastsvm._linear.loss import inner
 from fastsvm._runtime.threads import checkpoint
 
-_MOST_EXPLICIT_FEATURES = 2000
-_MOST_CONJUGATE_STEPS = 400
-_MEMORY = 30
+_MOST_EXPLICIT_FEATURES = 2000  # a Hessian of 32 MB, solved in a fraction of a second
+_MOST_CONJUGATE_STEPS = 400  # after which a new Newton step gains more than going on
+_MEMORY = 30  # pairs of vectors; together they cost little beside a pass over X
 
 
 class Newton:

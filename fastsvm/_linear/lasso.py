@@ -17,9 +17,9 @@ from fastsvm._linear.loss import Loss, best_coefficient, respond, total_loss
 from fastsvm._linear.progress import Progress
 from fastsvm._linear.shuffle import shuffle
 
-_SWEEPS = 5
-_MOST_NEWTON_FEATURES = 1000
-_NEWTON_VALUES = 2**25
+_SWEEPS = 5  # over the features in play, which repays the full check between them
+_MOST_NEWTON_FEATURES = 1000  # beyond this, the cubic solve costs more than the sweeps it saves
+_NEWTON_VALUES = 2**25  # 256 MB, for those features' columns made dense
 
 
 @inline

@@ -14,8 +14,8 @@ from fastsvm._linear.directions import Lbfgs, Newton
 from fastsvm._linear.loss import Loss, inner, respond, step_length, total_loss
 from fastsvm._linear.progress import Progress
 
-_SOFTNESS_FALL = 0.3
-_MOST_IDLE = 30
+_SOFTNESS_FALL = 0.3  # a round; a faster fall makes the next smooth problem too hard
+_MOST_IDLE = 30  # rounds in which the gap falls by under 1%, before giving up
 
 
 def balanced(coef: np.ndarray) -> np.ndarray:

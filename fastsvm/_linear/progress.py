@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastsvm._solver.monitor import Monitor
-from fastsvm._solver.problem import Outcome
+from fastsvm._runtime.monitor import Monitor, Outcome
 
-_TINY = 1000
+_TINY = 1000  # values of X, for which further steps take microseconds
 
 
 class Progress:

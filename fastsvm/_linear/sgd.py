@@ -25,7 +25,7 @@ from fastsvm._linear.shuffle import shuffle
 
 # The items of `Walk.totals`.
 _STEPPED, _PUSHED, _AVERAGED, _SEEN, _SQUARES, _ROWS = range(6)
-_DAMPING = 0.15
+_DAMPING = 0.15  # of the data's weighted squares: keeps the first steps from overshooting
 
 
 class Walk(NamedTuple):

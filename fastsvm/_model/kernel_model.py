@@ -5,37 +5,51 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from fastsvm._data.algebra import product, shifted
 from fastsvm._data.checks import Objects, Rows
-from fastsvm._data.matrix import Csr, Matrix, as_csr, read_only
+from fastsvm._data.matrix import Csr, Matrix, MatrixLike, Samples, as_csr, read_only
 from fastsvm._gram.expansion import Expansion
-from fastsvm._gram.formula import measures
-from fastsvm._gram.interface import FLOAT64, Source
-from fastsvm._gram.layout import CUSTOM, DOT
-from fastsvm._gram.python_kernel import PythonSource
-from fastsvm._gram.source import StoredSource, bind, bind_in_float32
-from fastsvm._model.kernel_kinds import is_precomputed, is_python_kernel
+from fastsvm._gram.kernel_matrix import FLOAT64, KernelMatrix
+from fastsvm._model.model_kernels import ModelKernel
 from fastsvm._model.pairs import dual_line, join_classes, pair_numbers, undecided
 from fastsvm._model.streaming import Finish, stream
 from fastsvm._runtime.once import built_once
-from fastsvm.kernels import Kernel, Linear
+from fastsvm._solver.formulations import Formulation
 
 _RUN_VALUES = 2**19  # bounds the buffers of one run of rows
-_ROUGH_FROM_ENTRIES = 500_000
+_ROUGH_FROM_ENTRIES = (
+    500_000  # kernel values, from which float32 repays its second look at near ties
+)
 _MOST_ROUGH_PAIRS = 500  # with more, most rows have some pair near a tie
+
+
+class Training(NamedTuple):
+    """What a model was trained with, and hashes of what it was trained on."""
+
+    formulation: Formulation
+    tol: float
+    hashes: dict[str, int]
+
+
+class LibsvmOrigin(NamedTuple):
+    """What a LIBSVM file said beyond the model."""
+
+    first_index: int  # of the first column
+    spread: np.ndarray  # as in `LibsvmModel`
+    order: np.ndarray | None = None  # where each of the file's labels is among the sorted classes
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class KernelModel:
     """The support vectors are sorted by class; `pairs` has the layout of `dual_coef`."""
 
-    kernel: Any  # a Kernel, a Python callable or "precomputed"
+    kernel: ModelKernel
     support: np.ndarray
-    vectors: Any
+    vectors: Samples
     n_support: np.ndarray
     dual_coef: np.ndarray
     intercept: np.ndarray
@@ -44,28 +58,17 @@ class KernelModel:
     origin: Csr | None = None
     #: Platt's (A, B) for each pair.
     sigmoids: np.ndarray | None = None
+    training: Training | None = None
+    libsvm: LibsvmOrigin | None = None
 
-    def to_plain(self) -> dict[str, Any]:
-        """Return the fields, with sparse rows as dicts of arrays."""
-        fields = ((field.name, getattr(self, field.name)) for field in dataclasses.fields(self))
-        return {name: dict(vars(v)) if isinstance(v, Csr) else v for name, v in fields}
-
-    @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> KernelModel:
-        """Undo `to_plain`."""
-        fields: dict[str, Any] = {
-            k: Csr(**v) if isinstance(v, dict) else v for k, v in plain.items()
-        }
-        return cls(**fields)
-
-    def aligned_with(self, rows: Any) -> tuple[KernelModel, Rows]:
+    def aligned_with(self, rows: Rows | Objects) -> tuple[KernelModel, Rows | Objects]:
         """Give the model and the rows one width, by adding columns of zeros to the narrower."""
         count, width = rows.shape
         if width == self.n_features:
             return self, rows
-        if is_precomputed(self.kernel) and width <= self.support.max(initial=0):
+        if self.kernel.is_pairwise and width <= self.support.max(initial=0):
             raise ValueError(f"A precomputed kernel needs {self.n_features} columns, not {width}.")
-        if is_precomputed(self.kernel):
+        if self.kernel.is_pairwise:
             return dataclasses.replace(self, n_features=width), rows
         if width < self.n_features:
             return self, Rows(as_csr(rows.run(0, count)).with_width(self.n_features))
@@ -97,7 +100,7 @@ class KernelModel:
             )
         return planes
 
-    def weights(self) -> Any:
+    def weights(self) -> MatrixLike:
         """Return a linear kernel's w as one row for each pair, sparse if the vectors are."""
         if not isinstance(self.vectors, Csr):
             return read_only(self.hyperplanes.T)
@@ -125,43 +128,33 @@ class KernelModel:
 
     @built_once
     def _uses_hyperplanes(self) -> bool:
-        if not isinstance(self.kernel, Linear):
+        if not self.kernel.is_linear:
             return False
         vectors = self.vectors
         stored = len(vectors.data) if isinstance(vectors, Csr) else vectors.size
         return self.n_features * len(self.intercept) <= 4 * stored + self.dual_coef.size
 
-    def _expand(self, source: Source, ids: np.ndarray | None = None) -> Expansion:
-        ids = np.arange(len(self.support)) if ids is None else ids
+    def _expand(self, matrix: KernelMatrix, ids: np.ndarray) -> Expansion:
         segments = self.n_support if len(self.n_support) > 2 else [len(ids)]
-        return Expansion(source, ids, self.dual_coef, segments)
+        return Expansion(matrix, ids, self.dual_coef, segments)
 
     @built_once
     def _expansion(self) -> Expansion:
-        if isinstance(self.kernel, Kernel):
-            vectors = shifted(self.vectors, self.origin)
-            return self._expand(bind(self.kernel._formula(), vectors, FLOAT64))
-        if callable(self.kernel):
-            return self._expand(PythonSource(self.kernel, self.vectors))
-        return self._expand(StoredSource(np.empty((0, 0))), self.support.astype(np.int64))
+        vectors = shifted(self.vectors, self.origin)
+        return self._expand(*self.kernel.prediction_matrix(vectors, self.support))
 
     @built_once
     def _rough(self) -> tuple[Expansion, np.ndarray] | None:
-        """A float32 expansion and a bound on each pair's error, if that bound is useful.
-
-        Only a kernel of distances has a bound that holds for queries of any size.
-        """
-        if not isinstance(self.kernel, Kernel) or len(self.intercept) > _MOST_ROUGH_PAIRS:
+        """A float32 expansion and a bound on each pair's error, if that bound is useful."""
+        is_few = len(self.intercept) <= _MOST_ROUGH_PAIRS
+        if (matrix := self.kernel.float32_matrix(self.vectors) if is_few else None) is None:
             return None
-        formula = self.kernel._formula()
-        if measures(formula) & {DOT, CUSTOM}:
-            return None
-        source, doubt = bind_in_float32(formula, self.vectors), np.zeros(len(self.intercept))
+        error = np.zeros(len(self.intercept))
         for members, pairs in self._coefficients_by_class():
-            doubt[pairs] += np.abs(self.dual_coef[:, members]).sum(axis=1)
-        doubt *= 2 * source.rounding * source.largest_size
-        is_useful = source.dtype != FLOAT64 and doubt.max() < 0.3
-        return (self._expand(source), doubt) if is_useful else None
+            error[pairs] += np.abs(self.dual_coef[:, members]).sum(axis=1)
+        error *= 2 * matrix.rounding * matrix.largest_norm
+        is_useful = matrix.dtype != FLOAT64 and error.max() < 0.3
+        return (self._expand(matrix, np.arange(len(self.support))), error) if is_useful else None
 
     def _joined(self, sums: np.ndarray) -> np.ndarray:
         if len(self.intercept) == 1:
@@ -182,9 +175,9 @@ class KernelModel:
     def _signs(self, X: Matrix) -> np.ndarray:
         """Return values that vote as `_values` do: from float32, unless that is too near a tie."""
         assert self._rough is not None
-        expansion, doubt = self._rough
+        expansion, error = self._rough
         values = self._joined(expansion.at_rows(X))
-        unsure = undecided(values, doubt, len(self.n_support))
+        unsure = undecided(values, error, len(self.n_support))
         if len(unsure):
             values[unsure] = self._values(X[unsure])
         return values
@@ -208,5 +201,5 @@ class KernelModel:
         if signs_only and rows.shape[0] * len(self.support) > _ROUGH_FROM_ENTRIES and self._rough:
             length = min(self._buffered_rows, self._rough[0].task_rows)
             return stream(rows, self._signs, finish, length, n_jobs)
-        n_jobs = 1 if is_python_kernel(self.kernel) else n_jobs
+        n_jobs = 1 if self.kernel.holds_gil else n_jobs
         return stream(rows, self._values, finish, self._run_length, n_jobs)

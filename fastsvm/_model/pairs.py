@@ -13,8 +13,8 @@ import numpy as np
 
 from fastsvm._compile.jit import jit
 
-MOST_CLASSES = 2000
-_MOST_COEFFICIENTS = 2**30
+MOST_CLASSES = 2000  # two million pairs, whose bookkeeping alone takes minutes
+_MOST_COEFFICIENTS = 2**30  # 8 GB for the dual matrix
 _ZERO = np.array(0.0)  # NumPy would convert a float on every call
 
 
@@ -78,14 +78,14 @@ def class_scores(values: np.ndarray, count: int, with_confidence: bool = True) -
     return votes + confidence / (3 * (np.abs(confidence) + 1)) if with_confidence else votes
 
 
-def undecided(values: np.ndarray, doubt: np.ndarray, count: int) -> np.ndarray:
-    """Return the rows whose winner could change if each pair's value were wrong by its `doubt`."""
-    rows = np.flatnonzero(~(np.abs(values) > doubt).all(axis=1))
+def undecided(values: np.ndarray, error: np.ndarray, count: int) -> np.ndarray:
+    """Return the rows whose winner could change if each pair's value were wrong by its `error`."""
+    rows = np.flatnonzero(~(np.abs(values) > error).all(axis=1))
     if count <= 2 or not len(rows):
         return rows
     values, (first, second) = values[rows], np.triu_indices(count, 1)
     winner = winners(values, count)[:, None]
-    beats = np.where(first == winner, values > doubt, (second != winner) | (values < -doubt))
+    beats = np.where(first == winner, values > error, (second != winner) | (values < -error))
     return rows[~beats.all(axis=1)]  # a class that surely beats every other is safe
 
 

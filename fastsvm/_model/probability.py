@@ -8,8 +8,8 @@ import numpy as np
 
 from fastsvm._compile.jit import inline, jit
 
-FOLDS = 5
-_LEAST_PROBABILITY = 1e-7
+FOLDS = 5  # as in LIBSVM
+_LEAST_PROBABILITY = 1e-7  # of a pair, as in LIBSVM, so that the coupling is well posed
 
 
 def stratified_folds(

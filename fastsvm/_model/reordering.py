@@ -6,7 +6,6 @@ import dataclasses
 
 import numpy as np
 
-from fastsvm._model.kernel_kinds import is_precomputed
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm._model.pairs import dual_line, pair_numbers
 
@@ -31,7 +30,7 @@ def reordered(model: KernelModel, order: np.ndarray) -> KernelModel:
     return dataclasses.replace(
         model,
         support=model.support[rows],
-        vectors=model.vectors if is_precomputed(model.kernel) else model.vectors[rows],
+        vectors=model.kernel.vectors(model.vectors, rows),
         n_support=model.n_support[order],
         dual_coef=np.hstack(blocks),
         intercept=model.intercept[pairs] * signs,

@@ -18,8 +18,8 @@ import numpy as np
 Task = TypeVar("Task")
 
 _WAKING_NANOSECONDS = 1e5  # about what it takes to wake a thread and to wait for its end
-_PAGE_BYTES = 2**12
-_HUGE_PAGE_BYTES = 2**21
+_PAGE_BYTES = 2**12  # the smallest page of any system
+_HUGE_PAGE_BYTES = 2**21  # Linux's, which one thread clears while the others wait
 _POLL_SECONDS = 0.1  # Windows delivers Ctrl-C only between waits
 
 _local = threading.local()

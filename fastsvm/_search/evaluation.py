@@ -7,160 +7,165 @@ Whatever depends on the data, such as gamma="scale", is planned from a split's t
 
 from __future__ import annotations
 
+import copy
 import dataclasses
+import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from fastsvm._estimators.kernel_machine import DecisionValues, KernelMachine, Plan
-from fastsvm._model.kernel_kinds import is_precomputed
-from fastsvm._model.request import Calibration, Data, Request, Trained
-from fastsvm._model.training import train
+from fastsvm._estimators.kernel_machine import DecisionValues, KernelMachine, adopt, spec_of
+from fastsvm._runtime.monitor import Monitor
 from fastsvm._search.study import Study, Trial
-from fastsvm._solver.monitor import Monitor
 from fastsvm._solver.problem import Settings
+from fastsvm._training.advice import troubles
+from fastsvm._training.builder import Fit, ModelBuilder
+from fastsvm._training.fit import bind_kernel, require_feasible
+from fastsvm._training.schedule import solve_pairs
+from fastsvm._training.spec import FitSpec, TrainingSet, training_set
 
-_MOST_VARIABLES = 2**20  # in the problems that are alive at once
+_MOST_VARIABLES = 2**20  # in the problems that are alive at once: 64 MB
 
 
-class _Fit(NamedTuple):
+class _Job(NamedTuple):
+    """A trial that is ready to be fitted, on its split's training rows."""
+
     trial: Trial
     estimator: KernelMachine
-    plan: Plan
+    spec: FitSpec
+    data: TrainingSet
 
 
-def _plan_split(
+def _jobs(
     study: Study, estimators: dict[int, KernelMachine], trials: list[Trial]
-) -> Iterator[_Fit]:
-    """Plan one split's trials; those that cannot be fitted get their error instead."""
-    shared: Plan | None = None
-    for trial in trials:
-        estimator, rows = estimators[trial.candidate], study.splits[trial.split][0]
-        try:
-            estimator._check_parameters()
-            if shared is None:
-                X = study.features(rows, trial.split, estimator.kernel)
-                shared = estimator._plan(X, *study.truth(rows))
-                shared.attributes.update(estimator._describe_input(study.frames[0], X.shape))
-            plan = estimator._formulate(shared)
-        except (ValueError, TypeError) as error:
-            trial.error = str(error)
-        else:
-            yield _Fit(trial, estimator, plan)
+) -> Iterator[_Job]:
+    """Prepare trials that are in the order of their splits; one that cannot be gets its error."""
+    specs: dict[int, FitSpec] = {}
+    for split, own in itertools.groupby(trials, lambda trial: trial.split):
+        rows, data = study.splits[split][0], None
+        for trial in own:
+            estimator = estimators[trial.candidate]
+            try:
+                spec = specs[trial.candidate] = specs.get(trial.candidate) or spec_of(estimator)
+                data = data or training_set(
+                    spec, study.features(rows, split, spec.kernel), *study.truth(rows)
+                )
+                require_feasible(spec, data)
+            except (ValueError, TypeError) as error:
+                trial.error = str(error)
+            else:
+                yield _Job(trial, estimator, spec, data)
 
 
-def _must_run_alone(study: Study, fit: _Fit) -> bool:
+def _must_run_alone(study: Study, job: _Job) -> bool:
     """Whether a fit would end otherwise in company.
 
     A limit on work would cut a warm start off somewhere else, and the copies of a repeated row
     could not lie in different folds of a calibration.
     """
-    if fit.estimator.max_iter >= 0 or fit.estimator.max_time is not None:
+    if job.spec.settings.max_iter >= 0 or job.spec.max_time is not None:
         return True
-    rows = study.splits[fit.trial.split][0]
-    return fit.plan.request.calibration is not None and bool(np.bincount(rows).max() > 1)
+    return job.spec.probability and bool(np.bincount(study.splits[job.trial.split][0]).max() > 1)
 
 
-def _can_share(study: Study, first: _Fit, second: _Fit) -> bool:
-    classes = (fit.plan.attributes.get("classes_", []) for fit in (first, second))
-    are_alike = first.plan.kernel == second.plan.kernel and np.array_equal(*classes)
+def _can_share(study: Study, first: _Job, second: _Job) -> bool:
+    are_alike = first.data.kernel == second.data.kernel and np.array_equal(
+        first.data.classes, second.data.classes
+    )
     return are_alike and not (_must_run_alone(study, first) or _must_run_alone(study, second))
 
 
-def _groups(study: Study, fits: Iterable[_Fit]) -> Iterator[list[_Fit]]:
-    """Gather the runs of fits that can be trained together."""
-    group: list[_Fit] = []
-    for fit in fits:
-        variables = len(group) * len(study.X) * max(fit.plan.data.class_count - 1, 2)
-        if group and not (_can_share(study, group[0], fit) and variables <= _MOST_VARIABLES):
+def _groups(study: Study, jobs: Iterable[_Job]) -> Iterator[list[_Job]]:
+    """Gather the runs of jobs that can be trained together."""
+    group: list[_Job] = []
+    for job in jobs:
+        variables = len(group) * len(study.X) * max(len(job.data.classes) - 1, 2)
+        if group and not (_can_share(study, group[0], job) and variables <= _MOST_VARIABLES):
             yield group
             group = []
-        group.append(fit)
+        group.append(job)
     if group:
         yield group
 
 
-def _request_on_all_rows(study: Study, fit: _Fit, back: int) -> Request:
-    (rows, test_rows), count = study.splits[fit.trial.split], len(study.X)
-    request, calibration = fit.plan.request, fit.plan.request.calibration
-    if calibration is not None:
-        folds = np.full(count, -1)
-        folds[rows] = calibration.folds
-        calibration = Calibration(folds, np.bincount(rows, calibration.weights, count))
-    held_out = test_rows if study.judge_only_predicts else None
-    weights = np.bincount(rows, request.weights, count)
-    return Request(request.formulation, weights, back, calibration=calibration, held_out=held_out)
+def _on_all_rows(study: Study, job: _Job, y: np.ndarray) -> TrainingSet:
+    """Restate a split's training set on all the rows, and enter its labels in the shared `y`."""
+    data, rows, count = job.data, study.splits[job.trial.split][0], len(study.X)
+    y[rows[data.weights > 0]] = data.y[data.weights > 0]
+    restated = data._replace(X=study.X, y=y, weights=np.bincount(rows, data.weights, count))
+    if data.folds is None:
+        return restated
+    folds = np.full(count, -1)
+    folds[rows] = data.folds
+    return restated._replace(
+        folds=folds, sigmoid_weights=np.bincount(rows, data.sigmoid_weights, count)
+    )
 
 
-def _on_all_rows(study: Study, fits: list[_Fit]) -> tuple[Data, list[Request]]:
-    """Restate fits on their training rows as requests on all the rows.
-
-    A split's first candidate starts from its fit to the last split, and each other from the last.
-    """
-    first = fits[0].plan.data
-    y, requests, latest = np.zeros(len(study.X), first.y.dtype), [], dict[int, int]()
-    for k, (trial, _, plan) in enumerate(fits):
-        back = 1
-        if k == 0 or fits[k - 1].trial.split != trial.split:
-            used = plan.request.weights > 0
-            y[study.splits[trial.split][0][used]] = plan.data.y[used]
-            back = k - latest.get(trial.candidate, max(k - 1, 0))
-        requests.append(_request_on_all_rows(study, fits[k], back))
+def _chained_builders(study: Study, jobs: list[_Job]) -> Iterator[ModelBuilder]:
+    """A split's first candidate starts from its fit to the last split, and others from the last."""
+    y, latest = np.zeros(len(study.X), jobs[0].data.y.dtype), dict[int, int]()
+    for k, job in enumerate(jobs):
+        starts_from, trial = 1, job.trial
+        if k == 0 or jobs[k - 1].trial.split != trial.split:
+            data = _on_all_rows(study, job, y)
+            starts_from = k - latest.get(trial.candidate, max(k - 1, 0))
+        held_out = study.splits[trial.split][1] if study.judge_only_predicts else None
+        yield ModelBuilder(job.spec.formulation, data, starts_from=starts_from, held_out=held_out)
         latest[trial.candidate] = k
-    return Data(study.X, y, first.class_count), requests
 
 
-def _on_own_rows(trained: Trained, rows: np.ndarray, count: int) -> Trained:
+def _on_own_rows(fit: Fit, rows: np.ndarray, count: int) -> Fit:
     """Number a model's support vectors by their places among the training rows."""
-    places, model = np.zeros(count, np.int32), trained.model
+    places, model = np.zeros(count, np.int32), fit.model
     places[rows] = np.arange(len(rows))
-    width = len(rows) if is_precomputed(model.kernel) else model.n_features
-    model = dataclasses.replace(model, support=places[model.support], n_features=width)
-    return trained._replace(model=model)
+    width = len(rows) if model.kernel.is_pairwise else model.n_features
+    return fit._replace(
+        model=dataclasses.replace(model, support=places[model.support], n_features=width)
+    )
 
 
-def _train(study: Study, fits: list[_Fit], settings: Settings) -> Iterator[Trained]:
-    """Train all the fits now, but hand out their models one at a time."""
-    plan, monitor = fits[0].plan, Monitor(fits[0].estimator.max_time)
-    if len(fits) == 1:
-        return train(plan.kernel, plan.data, [plan.request], settings, monitor)
-    models = train(plan.kernel, *_on_all_rows(study, fits), settings, monitor)
-    own_rows = (study.splits[fit.trial.split][0] for fit in fits)
-    return (_on_own_rows(trained, rows, len(study.X)) for trained, rows in zip(models, own_rows))
-
-
-def _fit_and_score(study: Study, fits: list[_Fit], settings: Settings) -> None:
-    started = time.perf_counter()
+def _fit_and_score(study: Study, jobs: list[_Job], settings: Settings) -> None:
+    started, is_alone = time.perf_counter(), len(jobs) == 1
+    builders = (
+        [ModelBuilder(jobs[0].spec.formulation, jobs[0].data)]
+        if is_alone
+        else list(_chained_builders(study, jobs))
+    )
     try:
-        models = _train(study, fits, settings)
+        matrix, origin = bind_kernel(builders, settings.tol)
+        solve_pairs(matrix, builders, settings, Monitor(jobs[0].spec.max_time))
+        del matrix
     except (ValueError, TypeError, ArithmeticError) as error:
-        for fit in fits:  # alone, each shows whether the fault was its own
-            if len(fits) > 1:
-                _fit_and_score(study, [fit], settings)
+        for job in jobs:  # alone, each shows whether the fault was its own
+            if is_alone:
+                job.trial.error = str(error)
             else:
-                fit.trial.error = str(error)
+                _fit_and_score(study, [job], settings)
         return
     seconds, efforts = time.perf_counter() - started, []
-    for fit, trained in zip(fits, models):
-        efforts.append(1 + trained.work.iterations)
-        _score(study, fit, trained, settings.threads)
-    for fit, effort in zip(fits, efforts):
-        fit.trial.fit_seconds = seconds * effort / sum(efforts)
+    for job, builder in zip(jobs, builders):  # only one holds its support vectors at a time
+        fit = builder.finish(origin, settings.tol)
+        efforts.append(1 + fit.work.iterations)
+        if not is_alone:
+            fit = _on_own_rows(fit, study.splits[job.trial.split][0], len(study.X))
+        _score(study, job, fit, settings.threads)
+    for job, effort in zip(jobs, efforts):
+        job.trial.fit_seconds = seconds * effort / sum(efforts)
 
 
-def _score(study: Study, fit: _Fit, trained: Trained, threads: int) -> None:
-    (trial, template, plan), started = fit, time.perf_counter()
-    rows, known = study.splits[trial.split][1], trained.held_out_values
-    estimator = object.__new__(type(template))  # far quicker than a clone
-    vars(estimator).update(vars(template), n_jobs=threads)
+def _score(study: Study, job: _Job, fit: Fit, threads: int) -> None:
+    trial, started = job.trial, time.perf_counter()
     try:
-        estimator._adopt(plan, trained, 0.0, lambda *warning: trial.warnings.append(warning))
-        if known is None:
-            data = study.test_data(trial.split, plan.kernel)
+        trial.warnings = troubles(job.spec, job.data, fit)
+        estimator = adopt(copy.copy(job.estimator), job.data, fit, study.frames[0], 0.0)
+        estimator.n_jobs = threads
+        if fit.held_out_values is None:
+            data = study.test_data(trial.split, job.data.kernel)
         else:
-            data = [DecisionValues(known), *study.truth(rows)]
+            data = [DecisionValues(fit.held_out_values), *study.truth(study.splits[trial.split][1])]
         trial.verdict = study.judge(estimator, *data)
     except Exception as error:  # a user's scorer may raise anything
         trial.error = str(error) or repr(error)
@@ -171,8 +176,7 @@ def evaluate(
     study: Study, estimators: dict[int, KernelMachine], share: Callable[[Settings], Settings]
 ) -> list[Trial]:
     """Run a task, whose `estimators` are numbered by candidate, on its `share` of the machine."""
-    by_split = [[Trial(k, split) for k in estimators] for split in range(len(study.splits))]
-    fits = (fit for trials in by_split for fit in _plan_split(study, estimators, trials))
-    for group in _groups(study, fits):
-        _fit_and_score(study, group, share(group[0].estimator._settings()))
-    return [trial for trials in by_split for trial in trials]
+    trials = [Trial(k, split) for split in range(len(study.splits)) for k in estimators]
+    for group in _groups(study, _jobs(study, estimators, trials)):
+        _fit_and_score(study, group, share(group[0].spec.settings))
+    return trials

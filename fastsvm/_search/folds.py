@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastsvm._data.matrix import MatrixLike, VectorLike
 from fastsvm._errors import warn
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -39,7 +40,9 @@ def _checked_rows(rows: Any, count: int) -> np.ndarray:
     return rows
 
 
-def make_splits(cv: Any, X: Any, y: Any, groups: Any, codes: np.ndarray) -> list[Split]:
+def make_splits(
+    cv: Any, X: MatrixLike, y: VectorLike, groups: VectorLike, codes: np.ndarray
+) -> list[Split]:
     """Resolve a number of folds, stratified by `codes`, or a splitter, or pairs of row numbers."""
     if cv is None or isinstance(cv, (int, np.integer)):
         count = 5 if cv is None else int(cv)

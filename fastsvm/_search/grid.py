@@ -8,18 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from fastsvm._data.matrix import MatrixLike, VectorLike
 from fastsvm._data.targets import check_labels, check_vector, check_weights
 from fastsvm._errors import NotFittedError, compatible
-from fastsvm._estimators.base import available_if
-from fastsvm._estimators.kernel_machine import KernelMachine, open_for
-from fastsvm._model.kernel_kinds import is_precomputed
-from fastsvm._parameters import BOOLEAN, NONE, Parameterised, Rule, clone
+from fastsvm._estimators.base import Fitted, available_if
+from fastsvm._estimators.kernel_machine import KernelMachine, model_of, task_of
+from fastsvm._model.model_kernels import model_kernel
+from fastsvm._parameters import BOOLEAN, NONE, Parameterised, Parameters, Rule, clone
+from fastsvm._runtime.monitor import ProgressLine
 from fastsvm._search import tasks
 from fastsvm._search.folds import make_splits
 from fastsvm._search.results import list_candidates, pass_on_troubles, tabulate
 from fastsvm._search.scoring import OWN_SCORERS, resolve_scorer
 from fastsvm._search.study import Study, Trial
-from fastsvm._solver.monitor import ProgressLine
+from fastsvm._training.spec import require_square_if_pairwise
 
 
 def _best_lacks(method: str) -> Any:
@@ -33,7 +35,7 @@ def _best_lacks(method: str) -> Any:
 
 
 def _from_best(method: str) -> Any:
-    def call(self: GridSearch, X: Any) -> np.ndarray:
+    def call(self: GridSearch, X: MatrixLike) -> np.ndarray:
         return getattr(self._best(), method)(X)
 
     call.__name__, call.__doc__ = method, f"Return `{method}` of the best estimator for X."
@@ -46,7 +48,9 @@ _EXECUTOR = NONE | Rule(
 )
 
 
-def _checked_truth(kind: str, scorer: Any, y: Any, weights: Any, count: int) -> tuple[Any, Any]:
+def _checked_truth(
+    kind: str, scorer: Any, y: VectorLike, weights: VectorLike, count: int
+) -> tuple[Any, Any]:
     """Return y and the weights. Only a user's scorer of a one-class machine can do without y."""
     if y is None and kind == "outlier_detector" and scorer in OWN_SCORERS:
         raise ValueError("This scoring needs y: 1 for each inlier and -1 for each outlier.")
@@ -84,7 +88,7 @@ class GridSearch(Parameterised):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Fitted,
         param_grid: Any,
         cv: Any = 5,
         scoring: Any = None,
@@ -96,7 +100,11 @@ class GridSearch(Parameterised):
         self.refit, self.executor, self.verbose = refit, executor, verbose
 
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+        self,
+        X: MatrixLike,
+        y: VectorLike = None,
+        sample_weight: VectorLike = None,
+        groups: VectorLike = None,
     ) -> GridSearch:
         """Score every candidate on every split.
 
@@ -141,19 +149,23 @@ class GridSearch(Parameterised):
         return self
 
     def _study(
-        self, estimator: KernelMachine, X: Any, y: Any, sample_weight: Any, groups: Any
+        self,
+        estimator: KernelMachine,
+        X: MatrixLike,
+        y: VectorLike,
+        sample_weight: VectorLike,
+        groups: VectorLike,
     ) -> Study:
-        rows, kind = open_for(estimator.kernel, X), estimator._estimator_type
+        kernel = model_kernel(estimator.kernel)
+        rows, kind = kernel.open(X), task_of(estimator)
         count, scorer = rows.shape[0], resolve_scorer(self.scoring, estimator)
-        estimator._require_square_if_precomputed(rows.shape)
+        require_square_if_pairwise(kernel, rows.shape)
         given_y, (y, weights) = y, _checked_truth(kind, scorer, y, sample_weight, count)
         codes = check_labels(y, count)[1] if kind == "classifier" else np.zeros(count, np.int64)
         splits = make_splits(self.cv, X, y, groups, codes)
         # A user's scorer, or a subclass's `predict`, must be given the real rows.
         is_own = scorer in OWN_SCORERS and type(estimator).__module__ == "fastsvm"
-        X_frame = (
-            X if hasattr(X, "iloc") and not (is_own or is_precomputed(estimator.kernel)) else None
-        )
+        X_frame = X if hasattr(X, "iloc") and not (is_own or kernel.is_pairwise) else None
         y_frame = given_y if hasattr(given_y, "iloc") and scorer not in OWN_SCORERS else None
         return Study(rows.run(0, count), y, weights, splits, scorer, is_own, (X_frame, y_frame))
 
@@ -187,7 +199,7 @@ class GridSearch(Parameterised):
     predict_log_proba = _from_best("predict_log_proba")
     score_samples = _from_best("score_samples")
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: MatrixLike, y: VectorLike = None, sample_weight: VectorLike = None) -> float:
         """Return the best estimator's score, by `scoring`.
 
         Parameters
@@ -201,8 +213,8 @@ class GridSearch(Parameterised):
         float
         """
         best = self._best()
-        scorer, count = resolve_scorer(self.scoring, best), best._open(X).shape[0]
-        truth = _checked_truth(best._estimator_type, scorer, y, sample_weight, count)
+        scorer, count = resolve_scorer(self.scoring, best), model_of(best).kernel.open(X).shape[0]
+        truth = _checked_truth(task_of(best), scorer, y, sample_weight, count)
         return float(scorer(best, X, *truth))
 
     @property
@@ -227,5 +239,5 @@ class GridSearch(Parameterised):
         shared = self.get_params(deep=False)  # an executor cannot be copied
         return self._configured_alike(type(self)(**shared | {"estimator": clone(self.estimator)}))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> Parameters:
         return vars(self) | {"executor": None}

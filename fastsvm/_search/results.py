@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from fastsvm._errors import FitFailedWarning, warn
+from fastsvm._parameters import Parameters
 from fastsvm._search.study import Trial
 
 
-def list_candidates(param_grid: Any) -> list[dict[str, Any]]:
+def list_candidates(param_grid: Any) -> list[Parameters]:
     """List the combinations in scikit-learn's order."""
     candidates = []
     for grid in param_grid if isinstance(param_grid, (list, tuple)) else [param_grid]:
@@ -31,7 +32,7 @@ def list_candidates(param_grid: Any) -> list[dict[str, Any]]:
     return candidates
 
 
-def _parameter_column(name: str, candidates: list[dict[str, Any]]) -> np.ndarray:
+def _parameter_column(name: str, candidates: list[Parameters]) -> np.ndarray:
     values = [candidate[name] for candidate in candidates if name in candidate]
     is_numeric = all(isinstance(value, (int, float, np.number)) for value in values)
     column = np.ma.masked_all(len(candidates), np.array(values).dtype if is_numeric else object)
@@ -41,12 +42,12 @@ def _parameter_column(name: str, candidates: list[dict[str, Any]]) -> np.ndarray
     return column
 
 
-def tabulate(candidates: list[dict[str, Any]], trials: list[Trial]) -> dict[str, Any]:
+def tabulate(candidates: list[Parameters], trials: list[Trial]) -> Parameters:
     """Return `cv_results_`."""
     trials = sorted(trials, key=lambda trial: (trial.candidate, trial.split))
     rows = [(trial.fit_seconds, trial.score_seconds, trial.verdict) for trial in trials]
     fit, score, scores = np.array(rows, float).reshape(len(candidates), -1, 3).transpose(2, 0, 1)
-    results: dict[str, Any] = {}
+    results: Parameters = {}
     for name, seconds in ("fit_time", fit), ("score_time", score):
         results |= {f"mean_{name}": seconds.mean(axis=1), f"std_{name}": seconds.std(axis=1)}
     for name in dict.fromkeys(name for candidate in candidates for name in candidate):
@@ -63,7 +64,7 @@ def tabulate(candidates: list[dict[str, Any]], trials: list[Trial]) -> dict[str,
     }
 
 
-def pass_on_troubles(candidates: list[dict[str, Any]], trials: list[Trial]) -> None:
+def pass_on_troubles(candidates: list[Parameters], trials: list[Trial]) -> None:
     """Give one warning for the failures, and one for each kind of warning that fits gave."""
     failures = {
         t.candidate: f"{candidates[t.candidate]}, split {t.split}: {t.error or 'the score is NaN'}"

@@ -10,22 +10,29 @@ from typing import Any
 
 import numpy as np
 
+from fastsvm._data.matrix import MatrixLike, VectorLike
 from fastsvm._data.targets import check_weights
+from fastsvm._estimators.base import Fitted
+from fastsvm._estimators.kernel_machine import task_of
 from fastsvm._estimators.scores import accuracy, labels_like
 
 #: Takes a fitted estimator, X, y, and weights or None.
 Scorer = Callable[[Any, Any, Any, Any], float]
 
 
-def _own_score(model: Any, X: Any, y: Any, weights: Any) -> float:
+def _own_score(model: Fitted, X: MatrixLike, y: VectorLike, weights: VectorLike) -> float:
     return model.score(X, y, weights)
 
 
-def _error(power: float, root: float, model: Any, X: Any, y: Any, weights: Any) -> float:
+def _error(
+    power: float, root: float, model: Fitted, X: MatrixLike, y: VectorLike, weights: VectorLike
+) -> float:
     return -(np.average(np.abs(model.predict(X) * 1.0 - y) ** power, weights=weights) ** root)
 
 
-def _by_class(measure: str, average: str, model: Any, X: Any, y: Any, weights: Any) -> float:
+def _by_class(
+    measure: str, average: str, model: Fitted, X: MatrixLike, y: VectorLike, weights: VectorLike
+) -> float:
     """Precision, recall or F1 of the class 1, or averaged over the classes."""
     predicted = model.predict(X)
     both = np.concatenate([labels_like(predicted, y), predicted])
@@ -43,7 +50,7 @@ def _by_class(measure: str, average: str, model: Any, X: Any, y: Any, weights: A
     return np.average(scores, weights=shares)
 
 
-def _roc_auc(model: Any, X: Any, y: Any, weights: Any) -> float:
+def _roc_auc(model: Fitted, X: MatrixLike, y: VectorLike, weights: VectorLike) -> float:
     """The chance that a positive row outranks a negative one; a tie counts half."""
     values = model.decision_function(X)
     is_positive = y == getattr(model, "classes_", np.unique(y))[-1]
@@ -56,7 +63,7 @@ def _roc_auc(model: Any, X: Any, y: Any, weights: Any) -> float:
     return (positive * (negative.cumsum() - negative / 2)).sum() / positive.sum() / negative.sum()
 
 
-def _log_likelihood(model: Any, X: Any, y: Any, weights: Any) -> float:
+def _log_likelihood(model: Fitted, X: MatrixLike, y: VectorLike, weights: VectorLike) -> float:
     if not np.isin(y, model.classes_).all():
         raise ValueError("neg_log_loss is undefined for a class that the training rows lack.")
     chances = (model.predict_proba(X) * (y[:, None] == model.classes_)).sum(axis=1)
@@ -89,7 +96,9 @@ def _takes_weights(scorer: Any) -> bool:
     return "sample_weight" in inspect.signature(scorer).parameters
 
 
-def _users_score(function: Callable[..., float], model: Any, X: Any, y: Any, weights: Any) -> float:
+def _users_score(
+    function: Callable[..., float], model: Fitted, X: MatrixLike, y: VectorLike, weights: VectorLike
+) -> float:
     """Call a scorer in scikit-learn's manner, with the weights if it takes them."""
     X = X.to_scipy() if hasattr(X, "to_scipy") else X
     if weights is not None and _takes_weights(function):
@@ -97,7 +106,7 @@ def _users_score(function: Callable[..., float], model: Any, X: Any, y: Any, wei
     return function(model, X, y)
 
 
-def resolve_scorer(scoring: Any, estimator: Any) -> Scorer:
+def resolve_scorer(scoring: Any, estimator: Fitted) -> Scorer:
     """Return the scorer for None, a name or a callable."""
     if callable(scoring):
         return partial(_users_score, scoring)
@@ -106,7 +115,7 @@ def resolve_scorer(scoring: Any, estimator: Any) -> Scorer:
             raise ValueError(f"{type(estimator).__name__} has no score of its own: pass scoring=.")
         return _own_score
     if isinstance(scoring, str):
-        is_regressor = estimator._estimator_type == "regressor"
+        is_regressor = task_of(estimator) == "regressor"
         if is_regressor and scoring in _FOR_CLASSES:
             raise ValueError(f"scoring={scoring!r} is for classes, not for a regressor. Try 'r2'.")
         if scoring in _NAMED and (scoring != "r2" or is_regressor):

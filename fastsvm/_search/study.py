@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastsvm._data.matrix import as_dense
-from fastsvm._model.kernel_kinds import is_precomputed
+from fastsvm._data.matrix import MatrixLike, as_dense
+from fastsvm._model.model_kernels import ModelKernel
 from fastsvm._search.folds import Split
 
 
 class Study(NamedTuple):
     """The data, its splits, and the judge of a fitted estimator on a split's test rows."""
 
-    X: Any
+    X: MatrixLike
     y: np.ndarray | None
     weights: np.ndarray | None
     splits: list[Split]
@@ -26,9 +26,9 @@ class Study(NamedTuple):
     #: The caller's X and y where they are pandas objects that the judge should see, else None.
     frames: tuple[Any, Any] = None, None
 
-    def features(self, rows: np.ndarray, split: int, kernel: Any) -> Any:
+    def features(self, rows: np.ndarray, split: int, kernel: ModelKernel) -> Any:
         """Return some rows of X; a precomputed kernel keeps the split's training columns."""
-        if is_precomputed(kernel):
+        if kernel.is_pairwise:
             return as_dense(self.X[rows]).take(self.splits[split][0], axis=1)
         return self.X[rows]
 
@@ -36,7 +36,7 @@ class Study(NamedTuple):
         """Return y and the weights of some rows."""
         return [None if values is None else values[rows] for values in (self.y, self.weights)]
 
-    def test_data(self, split: int, kernel: Any) -> list[Any]:
+    def test_data(self, split: int, kernel: ModelKernel) -> list[Any]:
         """Return what the judge is given beside the estimator: X, y and the weights."""
         rows = self.splits[split][1]
         *data, weights = self.features(rows, split, kernel), *self.truth(rows)

@@ -8,9 +8,9 @@ from concurrent.futures import Executor, as_completed
 from functools import partial
 from typing import Any
 
-from fastsvm._estimators.kernel_machine import KernelMachine
+from fastsvm._estimators.kernel_machine import KernelMachine, spec_of
 from fastsvm._estimators.rules import RULES
-from fastsvm._model.kernel_kinds import is_python_kernel
+from fastsvm._parameters import Parameters
 from fastsvm._runtime.threads import run_tasks
 from fastsvm._search.evaluation import evaluate
 from fastsvm._search.study import Study, Trial
@@ -28,7 +28,7 @@ def _place_on_path(estimator: KernelMachine) -> list[float]:
 
 
 def cut_into_tasks(
-    estimators: Sequence[KernelMachine], changes: Sequence[dict[str, Any]]
+    estimators: Sequence[KernelMachine], changes: Sequence[Parameters]
 ) -> list[Task]:
     """Put together the candidates whose `changes` agree on everything off the path."""
     tasks: dict[Any, Task] = {}
@@ -62,14 +62,11 @@ def _local_workers(rows: int, tasks: Sequence[Task]) -> int:
     workers = len(tasks)
     for estimator in (estimator for task in tasks for estimator in task.values()):
         try:
-            estimator._check_parameters()
+            spec = spec_of(estimator)
         except ValueError:
             continue
-        settings = estimator._settings()
-        workers = min(
-            workers, settings.threads, settings.cache_bytes // (4 * rows * rows) or workers
-        )
-        workers = 1 if is_python_kernel(estimator.kernel) else workers
+        with_room = spec.settings.cache_bytes // (4 * rows * rows) or workers
+        workers = 1 if spec.kernel.holds_gil else min(workers, spec.settings.threads, with_room)
     return workers
 
 

@@ -1,7 +1,7 @@
 """Each machine's dual as a `Problem`, with w the rows' weights and W their total.
 
 ===========  =================  ======================  ===============================
-Formulation  target             box                     sums
+Formulation  linear term        box                     sums
 ===========  =================  ======================  ===============================
 C-SVC        y                  between 0 and y C w     0
 nu-SVC       0                  between 0 and y w       +-nu W / 2, one for each sign
@@ -18,15 +18,20 @@ from typing import ClassVar
 
 import numpy as np
 
-from fastsvm._solver.problem import VARIABLE, Outcome, Problem, Solution
-from fastsvm._solver.state import survey
+from fastsvm._runtime.monitor import Outcome
+from fastsvm._solver.kkt import kkt_state
+from fastsvm._solver.problem import VARIABLE, Problem, Solution
 
 
-def _variables(rows: np.ndarray, target: np.ndarray | float, reach: np.ndarray) -> np.ndarray:
+def box_variables(
+    rows: np.ndarray, linear_term: np.ndarray | float, reach: np.ndarray
+) -> np.ndarray:
     """Make variables that lie between zero and `reach`."""
     variables = np.zeros(len(rows), VARIABLE)
-    variables["row"], variables["target"], variables["gradient"] = rows, target, target
-    variables["lower"], variables["upper"] = np.minimum(reach, 0.0), np.maximum(reach, 0.0)
+    variables["row"] = rows
+    variables["linear_term"] = variables["gradient"] = linear_term
+    variables["lower"] = np.minimum(reach, 0.0)
+    variables["upper"] = np.maximum(reach, 0.0)
     return variables
 
 
@@ -50,6 +55,9 @@ class Formulation:
         """Add the constraints on the sums."""
         return Problem(variables)
 
+    def require_feasible(self, class_totals: np.ndarray, classes: np.ndarray) -> None:
+        """Raise if no coefficients can meet the constraints, given the weight of each class."""
+
     def _reach(self, weights: np.ndarray) -> np.ndarray:
         return np.where(weights > 0, self.C, 0.0) * weights  # C may be infinite
 
@@ -61,15 +69,15 @@ class Formulation:
         """Return the model's coefficient for each row, and its intercept."""
         coef, margin = solution.variables["coef"], self.margin(solution)
         coef = coef if self.variables_per_row == 1 else coef.reshape(2, -1).sum(axis=0)
-        return coef / margin, self._level(solution) / margin
+        return coef / margin, self._bias(solution) / margin
 
-    def _level(self, solution: Solution) -> float:
-        return sum(solution.levels) / len(solution.levels)
+    def _bias(self, solution: Solution) -> float:
+        return sum(solution.biases) / len(solution.biases)
 
     def fitted_values(self, solution: Solution) -> np.ndarray:
         """Return the decision function at each variable, to the accuracy of the solver's rows."""
-        variables, level = solution.variables, self._level(solution)
-        return (variables["target"] - variables["gradient"] + level) / self.margin(solution)
+        variables, bias = solution.variables, self._bias(solution)
+        return (variables["linear_term"] - variables["gradient"] + bias) / self.margin(solution)
 
     def growth_from(self, earlier: Formulation) -> float:
         """Return the factor that best turns a solution for `earlier` into a start for this."""
@@ -85,14 +93,14 @@ class CClassification(Formulation):
     """C-SVC."""
 
     def variables(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return _variables(rows, y, y * self._reach(weights))
+        return box_variables(rows, y, y * self._reach(weights))
 
 
 class NuClassification(Formulation):
     """nu-SVC, rescaled afterwards so that the margins lie at +1 and -1."""
 
     def variables(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        variables = _variables(rows, 0.0, y * weights)
+        variables = box_variables(rows, 0.0, y * weights)
         variables["group"] = y < 0
         return variables
 
@@ -102,8 +110,19 @@ class NuClassification(Formulation):
         half = min(self.nu * (positive + negative) / 2, positive, negative)
         return Problem(variables, (half, -half), unit=0.0)
 
+    def require_feasible(self, class_totals: np.ndarray, classes: np.ndarray) -> None:
+        least, most = class_totals.min(), class_totals.max()
+        largest_nu = 2 * least / (least + most)
+        if self.nu > largest_nu * (1 + 1e-12):
+            light, heavy = classes[[class_totals.argmin(), class_totals.argmax()]].tolist()
+            raise ValueError(
+                f"The specified nu is infeasible: class {light!r} has weight {least:g} against "
+                f"{most:g} for class {heavy!r}, so nu can be at most "
+                f"{largest_nu * (1 + 1e-13):.12g}, not {self.nu:g}."
+            )
+
     def margin(self, solution: Solution) -> float:
-        margin = (solution.levels[1] - solution.levels[0]) / 2
+        margin = (solution.biases[1] - solution.biases[0]) / 2
         # Dividing by a margin that is lost in the gap would only amplify noise.
         is_noise = solution.gap > 0.1 and solution.outcome in (Outcome.ROUNDING, Outcome.STALLED)
         return 1.0 if is_noise or margin <= 0 else margin
@@ -120,12 +139,12 @@ class EpsilonRegression(Formulation):
 
     def variables(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         reach = self._reach(weights)
-        target = np.concatenate([y - self.epsilon, y + self.epsilon])
-        return _variables(np.tile(rows, 2), target, np.concatenate([reach, -reach]))
+        linear_term = np.concatenate([y - self.epsilon, y + self.epsilon])
+        return box_variables(np.tile(rows, 2), linear_term, np.concatenate([reach, -reach]))
 
 
 class NuRegression(EpsilonRegression):
-    """nu-SVR, whose epsilon is zero here and comes out as half the gap between the levels."""
+    """nu-SVR, whose epsilon is zero here and comes out as half the gap between the biases."""
 
     def problem(self, variables: np.ndarray) -> Problem:
         variables["group"][len(variables) // 2 :] = 1
@@ -139,19 +158,19 @@ class OneClass(Formulation):
     balanced = False
 
     def variables(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return _variables(rows, 0.0, weights)
+        return box_variables(rows, 0.0, weights)
 
     def problem(self, variables: np.ndarray) -> Problem:
         total = self.nu * float(variables["upper"].sum())
         return Problem(variables, (total,), unit=min(1.0, total))
 
-    def _level(self, solution: Solution) -> float:
+    def _bias(self, solution: Solution) -> float:
         """Put the boundary just outside the free vectors, instead of through their middle.
 
         They may stand for many repeated rows, which would otherwise be outliers by chance.
-        Rounding errs alike on such rows, which is the worst case for `doubt`.
+        Rounding errs alike on such rows, which is the worst case for `gradient_error`.
         """
-        level = super()._level(solution)
+        bias = super()._bias(solution)
         if solution.outcome != Outcome.CONVERGED:
-            return level
-        return max(level, survey(solution.variables, 0).highest) + 3 * solution.doubt
+            return bias
+        return max(bias, kkt_state(solution.variables, 0).highest) + 3 * solution.gradient_error

@@ -1,11 +1,11 @@
-"""An active-set Newton method for blocks on which SMO crawls: unscaled features, or a huge C.
+"""Newton's method for working sets on which SMO is too slow: unscaled features, or a huge C.
 
 A *basis* of free variables moves together along p, where H p = g - G mu and G'p = 0. G marks the
 groups, and H = K + s G G' + ridge I, which curves like K along feasible directions. An exact line
 search follows p until the optimum or a bound. A variable that meets its bound leaves the basis;
 at the optimum, the worst violator joins. The Cholesky factor of H is updated each time, so a pivot
-costs O(basis x block), and the number of pivots hardly depends on the conditioning. Where K is
-singular, the ridge makes p a long step through its null space, which ends at a bound.
+costs O(basis x working set), and the number of pivots hardly depends on the conditioning. Where K
+is singular, the ridge makes p a long step through its null space, which ends at a bound.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ class Basis(NamedTuple):
 
     @classmethod
     def empty(cls, count: int) -> Basis:
-        """Allocate for a block of `count` variables."""
+        """Allocate for a working set of `count` variables."""
         members, factor = np.zeros(count + 1, np.int64), np.empty((count, count))
         return cls(members, factor, np.zeros((3, count)), np.empty(count + 64))
 
@@ -100,13 +100,13 @@ def _leave(basis: Basis, position: int) -> None:
 
 
 @inline
-def _direction(basis: Basis, variables: np.ndarray, groups: int, levels: np.ndarray) -> None:
-    """Leave p in the last row of `solved`. Gradients are taken relative to `levels`."""
+def _direction(basis: Basis, variables: np.ndarray, groups: int, biases: np.ndarray) -> None:
+    """Leave p in the last row of `solved`. Gradients are taken relative to `biases`."""
     size, p = basis.members[-1], basis.solved[2]
     for m in range(size):
         v = variables[basis.members[m]]
         basis.solved[0, m], basis.solved[1, m] = v.group == 0, v.group == 1
-        p[m] = v.gradient - levels[v.group]
+        p[m] = v.gradient - biases[v.group]
     _forward(basis.factor, p, size)
     for group in range(groups):  # project out the marks, by Gram-Schmidt
         marks = basis.solved[group]
@@ -129,7 +129,7 @@ def _project_out(x: np.ndarray, along: np.ndarray, size: int) -> None:
 
 
 @inline
-def _line_search(basis: Basis, variables: np.ndarray, tile: Tile, levels: np.ndarray) -> int:
+def _line_search(basis: Basis, variables: np.ndarray, tile: Tile, biases: np.ndarray) -> int:
     """Follow p. Return the position that met a bound, or -1 at the optimum."""
     size, count, p, products = basis.members[-1], len(variables), basis.solved[2], basis.products
     for k in range(whole_strips(count)):
@@ -140,8 +140,10 @@ def _line_search(basis: Basis, variables: np.ndarray, tile: Tile, levels: np.nda
     step, blocked = np.inf, -1
     for m in range(size):
         v = variables[basis.members[m]]
-        slope += p[m] * (v.gradient - levels[v.group])
-        curvature += p[m] * (products[basis.members[m]] + _RIDGE * v.size * v.size * p[m])
+        slope += p[m] * (v.gradient - biases[v.group])
+        curvature += p[m] * (
+            products[basis.members[m]] + _RIDGE * v.kernel_norm * v.kernel_norm * p[m]
+        )
         if p[m] != 0 and room(v, p[m]) / abs(p[m]) < step:
             step, blocked = room(v, p[m]) / abs(p[m]), m
     if curvature > 0 and slope < step * curvature:
@@ -152,22 +154,22 @@ def _line_search(basis: Basis, variables: np.ndarray, tile: Tile, levels: np.nda
         v = variables[basis.members[m]]
         if p[m] != 0:
             move(v, step * p[m])
-        v.settled = v.coef
+        v.applied_coef = v.coef
     for k in range(count):
         variables[k].gradient -= step * item(products, k)
     return blocked
 
 
 @inline
-def _worst_violator(basis: Basis, variables: np.ndarray, levels: np.ndarray, least: float) -> int:
-    """Update `levels` from the basis; return the variable furthest from its level, or -1."""
+def _worst_violator(basis: Basis, variables: np.ndarray, biases: np.ndarray, least: float) -> int:
+    """Update `biases` from the basis; return the variable furthest from its bias, or -1."""
     for m in range(basis.members[-1]):
         v = variables[basis.members[m]]
-        levels[v.group] = v.gradient
+        biases[v.group] = v.gradient
     worst = -1
     for k in range(len(variables)):
         v = variables[k]
-        excess = v.gradient - levels[v.group]
+        excess = v.gradient - biases[v.group]
         if abs(excess) > least and room(v, excess) > 0:
             worst, least = k, abs(excess)
     return worst
@@ -180,22 +182,22 @@ def pivot(
     variables: np.ndarray,
     basis: Basis,
     groups: int,
-    levels: np.ndarray,
+    biases: np.ndarray,
     scale: float,
     goal: float,
     budget: int,
 ) -> int:
-    """Move settled variables, and keep them settled, until their gap is at most `goal`.
+    """Move up-to-date variables, and keep them so, until their gap is at most `goal`.
 
     Returns the pivots taken. `scale` is the kernel's size. Call again after `budget` to go on.
     """
     for pivots in range(budget):
-        _direction(basis, variables, groups, levels)
-        blocked = _line_search(basis, variables, tile, levels)
+        _direction(basis, variables, groups, biases)
+        blocked = _line_search(basis, variables, tile, biases)
         if blocked >= 0:
             _leave(basis, blocked)
             continue
-        k = _worst_violator(basis, variables, levels, goal / 2)
+        k = _worst_violator(basis, variables, biases, goal / 2)
         if k < 0:
             return pivots
         is_member = False

@@ -1,31 +1,36 @@
 """The one quadratic programme.
 
 With signed coefficients b:  maximise t'b - b'Kb / 2  subject to lower <= b <= upper, with the sum
-of b fixed in each of one or two groups. The gradient is g = t - Kb. A group's KKT gap is its
-largest g that may rise minus its smallest g that may fall; the problem's is the largest of those.
+of b fixed in each of one or two groups. In LIBSVM's terms b = y alpha and t = -y p.
+
+The gradient is g = t - Kb. A group's KKT gap is its largest g that may rise minus its smallest g
+that may fall, and the problem's is the largest of those. At the optimum all the free variables of a
+group have the same g, which is that group's bias.
 """
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-#: Several variables may have the same `row` of K. `gradient` is that of the coefficients `settled`,
-#: which lag behind `coef` until the moves are applied. `size` is the row's `Source.sizes`.
+from fastsvm._runtime.monitor import Outcome
+
+#: Several variables may have the same `row` of K, whose `KernelMatrix.kernel_norms` is
+#: `kernel_norm`. `gradient` belongs to `applied_coef`, which lags behind `coef` until the gradient
+#: is updated.
 VARIABLE = np.dtype(
     [("row", "i4"), ("group", "i4")]
-    + [(name, "f8") for name in ("target", "lower", "upper", "coef", "settled", "gradient", "size")]
+    + [(name, "f8") for name in ("linear_term", "lower", "upper", "coef", "applied_coef")]
+    + [("gradient", "f8"), ("kernel_norm", "f8")]
 )
+#: An item of a structured array, whose fields compiled code reads as attributes.
+Record: TypeAlias = np.record
 
-#: The recomputed gap may exceed `tol` by this factor.
-PROMISE = 1.1
 
-
-def joined(parts: Iterable[Any]) -> np.ndarray:
+def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
     """Concatenate contiguous variables, which is far faster as bytes than as records."""
     return np.frombuffer(bytearray().join(parts), VARIABLE)
 
@@ -38,10 +43,10 @@ class Problem(NamedTuple):
 
     variables: np.ndarray
     sums: tuple[float, ...] = (0.0,)
-    #: What `tol` is measured in; zero means the margin, half the gap between two groups' levels.
+    #: What `tol` is measured in; zero means the margin, half the gap between two groups' biases.
     unit: float = 1.0
     #: Start instead from the solution this many problems earlier, on the same rows, times `scale`.
-    back: int = 0
+    starts_from: int = 0
     scale: float = 1.0
 
 
@@ -57,16 +62,6 @@ class Settings(NamedTuple):
     most_stored: int = 2**62
 
 
-class Outcome(enum.IntEnum):
-    """Why a solve ended, from best to worst."""
-
-    CONVERGED = 0
-    ROUNDING = 1  # float64 cannot resolve `tol` here
-    STALLED = 2
-    MAX_ITER = 3
-    MAX_TIME = 4
-
-
 @dataclass
 class Work:
     """Counts of what a solver did."""
@@ -78,12 +73,12 @@ class Work:
 
 
 class Solution(NamedTuple):
-    """The variables at the end, with each group's level: the gradient of its free variables."""
+    """The variables at the end, and each group's bias."""
 
     variables: np.ndarray
-    levels: tuple[float, ...]
+    biases: tuple[float, ...]
     objective: float
     gap: float  # in the problem's unit
-    doubt: float  # how wrong rounding may have left a gradient
+    gradient_error: float  # how wrong rounding may have left a gradient
     outcome: Outcome
     work: Work

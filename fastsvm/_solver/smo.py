@@ -1,4 +1,4 @@
-"""Sequential minimal optimisation of a block of variables whose kernel tile fits in scratch.
+"""Sequential minimal optimisation of a working set of variables whose kernel tile fits in scratch.
 
 An iteration picks a pair: i has the largest g that may rise, and j, among those that may fall, the
 largest gain (g_i - g_j)^2 / curvature (Fan, Chen and Lin, JMLR 2005). Two groups take turns.
@@ -12,18 +12,19 @@ conjugate to the last direction p (Torres-Barran, Alaiz and Dorronsoro, 2021). W
 as far as the boxes allow. Meeting a bound forgets p. Choosing j by this curvature too halves the
 iterations of hard problems.
 
-The search keeps its own gradient at the rows' precision, relative to the group's level. That only
-steers: the true gradient is brought up to date in float64 from the moves.
+Pairs are chosen by a copy of the gradient at the rows' precision, relative to the group's bias.
+The true gradient is brought up to date in float64 from the moves.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastsvm._compile.jit import inline, shared
 from fastsvm._compile.simd import (
+    Lanes,
     absolute,
     fma,
     item,
@@ -41,10 +42,11 @@ from fastsvm._compile.simd import (
     widen,
 )
 from fastsvm._gram.layout import Evaluator, fill, whole_strips
+from fastsvm._solver.problem import Record
 
 
 class Tile(NamedTuple):
-    """A block's kernel rows, stored in the order in which they were first needed."""
+    """A working set's kernel rows, stored in the order in which they were first needed."""
 
     ids: np.ndarray  # the sample of each variable
     slots: np.ndarray  # where each variable's row is, or -1; the last item counts the rows
@@ -52,16 +54,16 @@ class Tile(NamedTuple):
     room: int  # rows beyond this many are computed but not kept
 
 
-class Search(NamedTuple):
+class PairSearch(NamedTuple):
     """What the choice of pairs works with."""
 
     scratch: np.ndarray
-    diagonal: np.ndarray  # of the source
+    diagonal: np.ndarray  # of the matrix
     floor: float  # the least curvature that is believed
     direction: np.ndarray  # the non-zeros of p
 
     @classmethod
-    def over(cls, scratch: np.ndarray, diagonal: np.ndarray, floor: float) -> Search:
+    def over(cls, scratch: np.ndarray, diagonal: np.ndarray, floor: float) -> PairSearch:
         """Complete a search that has `SCRATCH_ROWS` rows of scratch."""
         return cls(scratch, diagonal, floor, np.empty(_MOST_ENTRIES, _ENTRY))
 
@@ -114,43 +116,50 @@ def add_row(total: np.ndarray, factor: float, row: np.ndarray, count: int) -> No
 
 
 @shared
-def settle(evaluator: Evaluator, tile: Tile, variables: np.ndarray, products: np.ndarray) -> None:
-    """Apply the block's pending moves to its own gradients."""
+def update_gradient(
+    evaluator: Evaluator, tile: Tile, variables: np.ndarray, products: np.ndarray
+) -> None:
+    """Apply the working set's pending moves to its own gradients."""
     count = len(variables)
     for k in range(whole_strips(count)):
         store(products, k, 0.0)
     for k in range(count):
         v = variables[k]
-        if v.coef != v.settled:
+        if v.coef != v.applied_coef:
             add_row(
-                products, v.coef - v.settled, tile.rows[tile_row(evaluator, tile, k, count)], count
+                products,
+                v.coef - v.applied_coef,
+                tile.rows[tile_row(evaluator, tile, k, count)],
+                count,
             )
-            v.settled = v.coef
+            v.applied_coef = v.coef
     for k in range(count):
         variables[k].gradient -= item(products, k)
 
 
 @inline
-def _set_barriers(scratch: np.ndarray, k: int, v: Any) -> None:
+def _set_barriers(scratch: np.ndarray, k: int, v: Record) -> None:
     store(scratch, (RISE_BARRIER + v.group, k), 0.0 if v.coef < v.upper else -np.inf)
     store(scratch, (FALL_BARRIER + v.group, k), 0.0 if v.coef > v.lower else np.inf)
 
 
 @inline
-def _prepare(variables: np.ndarray, diagonal: np.ndarray, levels: Any, scratch: np.ndarray) -> None:
+def _prepare(
+    variables: np.ndarray, diagonal: np.ndarray, biases: tuple[float, float], scratch: np.ndarray
+) -> None:
     for k in range(0, whole_strips(len(variables)), lanes(scratch)):
         for row in range(SCRATCH_ROWS):
             blank = 0.0 if row < RISE_BARRIER else -np.inf if row < FALL_BARRIER else np.inf
             store(scratch, (row, k), splat(scratch, blank))
     for k in range(len(variables)):
         v = variables[k]
-        store(scratch, (GRADIENT, k), v.gradient - (levels[1] if v.group else levels[0]))
+        store(scratch, (GRADIENT, k), v.gradient - (biases[1] if v.group else biases[0]))
         store(scratch, (DIAGONAL, k), item(diagonal, v.row))
         _set_barriers(scratch, k, v)
 
 
 @inline
-def _first_best(best: Any, starts: Any) -> int:
+def _first_best(best: Lanes, starts: Lanes) -> int:
     """Return the first place that has the largest value, given where each lane's vector starts."""
     return int(lane_min(where(best < lane_max(best), np.inf, starts + lane_numbers(best))))
 
@@ -176,7 +185,9 @@ def _update_and_find_i(
 
 
 @inline
-def _find_j(search: Search, count: int, group: int, row: np.ndarray, i: int, inverse: float) -> int:
+def _find_j(
+    search: PairSearch, count: int, group: int, row: np.ndarray, i: int, inverse: float
+) -> int:
     """Find the best partner for variable i, whose row is given, or -1. `inverse` is 1 / p'q."""
     scratch, discount = search.scratch, -_MOST_CANCELLED * inverse
     highest, own = item(scratch, (GRADIENT, i)), item(scratch, (DIAGONAL, i))
@@ -206,13 +217,13 @@ def _lowest(scratch: np.ndarray, count: int, group: int) -> float:
 
 
 @inline
-def room(v: Any, direction: float) -> float:
+def room(v: Record, direction: float) -> float:
     """How far a variable can go up (positive direction) or down."""
     return v.upper - v.coef if direction > 0 else v.coef - v.lower
 
 
 @inline
-def move(v: Any, change: float) -> None:
+def move(v: Record, change: float) -> None:
     """Change a coefficient, landing exactly on the bound that it reaches."""
     if room(v, change) - abs(change) <= _SNAP * abs(change):
         v.coef = v.upper if change > 0 else v.lower
@@ -222,7 +233,7 @@ def move(v: Any, change: float) -> None:
 
 @inline
 def _conjugate(
-    search: Search, up: np.ndarray, down: np.ndarray, i: int, j: int, inverse: float
+    search: PairSearch, up: np.ndarray, down: np.ndarray, i: int, j: int, inverse: float
 ) -> tuple[float, float]:
     """Return the carry and the curvature; no carry if it would leave only rounding of that."""
     curvature = (1.0 * item(up, i) - item(up, j)) + (1.0 * item(down, j) - item(down, i))
@@ -248,7 +259,9 @@ def _turn(direction: np.ndarray, size: int, carry: float, i: int, j: int) -> int
 
 
 @inline
-def _advance(search: Search, size: int, variables: np.ndarray, step: float) -> tuple[float, bool]:
+def _advance(
+    search: PairSearch, size: int, variables: np.ndarray, step: float
+) -> tuple[float, bool]:
     """Go along p by at most `step`; return how far it went, and whether all stayed free."""
     for k in range(size):
         entry = search.direction[k]
@@ -276,20 +289,20 @@ def optimise(
     evaluator: Evaluator,
     tile: Tile,
     variables: np.ndarray,
-    search: Search,
+    search: PairSearch,
     groups: int,
-    levels: tuple[float, float],
+    biases: tuple[float, float],
     goal: float,
     budget: int,
     plain: int,
 ) -> int:
-    """Move settled variables until their gap is at most `goal`; return the iterations taken.
+    """Move up-to-date variables until their gap is at most `goal`; return the iterations taken.
 
     It also returns after `budget` iterations, or when the tile is full. Call again to go on.
     The first `plain` iterations are not conjugate.
     """
     count, rows, scratch, floor = len(variables), tile.rows, search.scratch, search.floor
-    _prepare(variables, search.diagonal, levels, scratch)
+    _prepare(variables, search.diagonal, biases, scratch)
     iterations = group = finished = size = 0
     last = no_step = _Step(scratch[DIAGONAL], scratch[DIAGONAL], 0.0, 1.0)
     inverse = 0.0

@@ -6,7 +6,7 @@ import pytest
 
 from fastsvm import SVC, __version__
 from fastsvm._cli.main import main
-from fastsvm._solver.monitor import ProgressLine
+from fastsvm._runtime.monitor import ProgressLine
 from tests.reference import blobs
 
 

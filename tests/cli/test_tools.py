@@ -196,7 +196,7 @@ def test_help_compiles_nothing_and_the_tools_need_no_scipy(tmp_path):
         import os, sys
         sys.modules["scipy.sparse"] = None
         from fastsvm._cli.main import main
-        from fastsvm._compile.jit import compile_seconds
+        from fastsvm._runtime.monitor import compile_seconds
         names = "demo", "train", "predict", "scale", "grid", "--version"
         statuses = [main([name, "--help"]) for name in names]
         assert compile_seconds() == 0

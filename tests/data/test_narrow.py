@@ -9,14 +9,14 @@ from fastsvm import kernels as K
 from fastsvm._data import matrix
 from fastsvm._data.checks import Rows, densified
 from fastsvm._data.statistics import variance
-from fastsvm._gram import interface
+from fastsvm._gram import kernel_matrix
 from tests.reference import MACHINES, blobs, data_for, kkt_gap, machine
 
 
 @pytest.fixture(autouse=True)
 def short_runs(monkeypatch):
     monkeypatch.setattr(matrix, "_RUN_VALUES", 500)
-    monkeypatch.setattr(interface, "_WIDENED_VALUES", 2**14)
+    monkeypatch.setattr(kernel_matrix, "_WIDENED_VALUES", 2**14)
 
 
 def assert_fits_as_float64(make, X, y):

@@ -14,6 +14,7 @@ import scipy.sparse
 import fastsvm
 from fastsvm import SVC, load, save
 from fastsvm import kernels as K
+from fastsvm._estimators import schema
 from fastsvm._files import native
 from tests.files.fixtures import make
 from tests.reference import MACHINES, blobs, data_for, dense, mutations, values
@@ -149,3 +150,23 @@ def test_a_released_file_is_saved_again_with_nothing_lost(path):
         }
 
     assert content(saved(load(path))) == content(path.read_bytes())
+
+
+def test_pickles_of_results_find_their_classes_where_version_1_had_them():
+    def named(module, name):
+        return pickle.loads(f"c{module}\n{name}\n.".encode())
+
+    model = SVC().fit(X, y > 0)
+    assert named("fastsvm._estimators.base", "FitStats") is type(model.fit_stats_)
+    assert named("fastsvm._diagnosis", "Diagnosis") is type(fastsvm.diagnose(model, X, y > 0))
+
+
+def test_only_the_schema_and_the_users_own_attributes_are_stored():
+    for _, model, is_native in make.models():
+        if is_native:
+            assert vars(model).keys() - model.get_params().keys() <= schema.FITTED.keys()
+    with pytest.raises(AssertionError, match="schema"):
+        SVC()._commit({"_new": 1})
+    model = SVC().fit(X, y)
+    model.note = "mine"
+    assert load(io.BytesIO(saved(model))).note == pickle.loads(pickle.dumps(model)).note == "mine"

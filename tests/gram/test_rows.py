@@ -7,8 +7,8 @@ import scipy.sparse
 from fastsvm import kernels as K
 from fastsvm._data.checks import check_matrix
 from fastsvm._gram import layout
-from fastsvm._gram.interface import FLOAT32, FLOAT64
-from fastsvm._gram.source import DenseSource, SparseSource, StoredCopy, bind
+from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64
+from fastsvm._gram.matrices import DenseMatrix, SparseMatrix, StoredCopy, bind
 from fastsvm._gram.whole import whole_gram
 from tests.reference import dense, plain_kernel
 
@@ -60,7 +60,7 @@ def test_dense_entries(name, dtype, rows, features):
 @pytest.mark.parametrize(("rows", "features"), [(1, 7), (7, 1), (17, 17), (300, 350)])
 def test_sparse_entries(name, dtype, rows, features):
     X = text_like(rows, features)
-    source = SparseSource(KERNELS[name]._formula(), check_matrix(X), dtype)
+    source = SparseMatrix(KERNELS[name]._formula(), check_matrix(X), dtype)
     assert_close(whole_gram(source, np.arange(rows), 2), expected(name, X, X), dtype)
 
 
@@ -88,11 +88,11 @@ def mostly_zeros(rows=1100, features=60, share=0.1):
 @pytest.mark.parametrize(
     ("X", "kind"),
     [
-        (mostly_zeros(), SparseSource),
-        (mostly_zeros(share=0.4), DenseSource),
-        (mostly_zeros(rows=500), DenseSource),
-        (mostly_zeros(rows=3400, features=20), DenseSource),
-        (mostly_zeros() + 1000 * (np.arange(60) == 0), DenseSource),
+        (mostly_zeros(), SparseMatrix),
+        (mostly_zeros(share=0.4), DenseMatrix),
+        (mostly_zeros(rows=500), DenseMatrix),
+        (mostly_zeros(rows=3400, features=20), DenseMatrix),
+        (mostly_zeros() + 1000 * (np.arange(60) == 0), DenseMatrix),
     ],
     ids=["mostly zeros", "too full", "small", "narrow", "far from the origin"],
 )

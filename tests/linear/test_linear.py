@@ -9,8 +9,8 @@ from sklearn import svm
 from sklearn.utils.class_weight import compute_class_weight
 
 import fastsvm
-from asv_benchmarks.benchmarks.linear_objective import objective
 from fastsvm import SVC, ConvergenceWarning, LinearSVC, LinearSVR, PrimalSVC
+from tests.optimality import objective
 from tests.reference import blobs, data_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:Liblinear failed")

@@ -116,11 +116,15 @@ def test_a_search_predicts_pickles_and_plots(capsys):
 
 def test_fits_share_rows_and_start_warm(monkeypatch):
     X, y = blobs(1200, sep=1)
-    spent, train = [], evaluation.train
-    monkeypatch.setattr(evaluation, "train", lambda *a: spent.append([*train(*a)]) or spent[-1])
-    GridSearch(SVC(gamma=1), {"C": [1, 1.5]}, refit=False).fit(X, y)
-    (shared,), alone = spent, SVC(gamma=1).fit(X[240:], y[240:]).fit_stats_
-    assert sum(fit.work.kernel_evaluations for fit in shared) < 10 * alone.kernel_evaluations / 3
+    spent = []
+
+    def note(model, X, y):
+        spent.append(model.fit_stats_.kernel_evaluations)
+        return 0.0
+
+    GridSearch(SVC(gamma=1), {"C": [1, 1.5]}, scoring=note, refit=False).fit(X, y)
+    alone = SVC(gamma=1).fit(X[240:], y[240:]).fit_stats_
+    assert len(spent) == 10 and sum(spent) < 10 * alone.kernel_evaluations / 3
 
 
 @pytest.mark.parametrize("rows", [1200, 4500])
@@ -130,9 +134,9 @@ def test_scores_from_the_gradients_equal_those_from_predictions(name, rows, monk
     model, seen, judge = machine(name, gamma=0.5), [], evaluation._score
     grid = {"C": [1, 8]} if hasattr(model, "C") else {"nu": [0.4, 0.6]}
 
-    def compare(study, fit, trained, threads):
-        judge(study, fit, trained, threads)
-        test_rows = Rows(X[study.splits[fit.trial.split][1]])
+    def compare(study, job, trained, threads):
+        judge(study, job, trained, threads)
+        test_rows = Rows(X[study.splits[job.trial.split][1]])
         seen.append(trained.held_out_values - trained.model.apply(test_rows, np.array, 1))
 
     monkeypatch.setattr(evaluation, "_score", compare)

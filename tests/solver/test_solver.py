@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -6,14 +8,15 @@ import fastsvm
 from fastsvm import SVC
 from fastsvm import kernels as K
 from fastsvm._data.checks import check_matrix
-from fastsvm._gram import interface
-from fastsvm._gram.interface import FLOAT32, FLOAT64
-from fastsvm._gram.source import bind
-from fastsvm._solver import level, newton, precision, smo
-from fastsvm._solver.monitor import Monitor
-from fastsvm._solver.problem import VARIABLE, Outcome, Problem, Settings
-from fastsvm._solver.solver import Solver
-from fastsvm._solver.state import survey
+from fastsvm._gram import kernel_matrix
+from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64
+from fastsvm._gram.matrices import bind
+from fastsvm._model import model_kernels
+from fastsvm._runtime.monitor import Monitor, Outcome
+from fastsvm._solver import certificate, newton, smo
+from fastsvm._solver.driver import Solver
+from fastsvm._solver.kkt import kkt_state
+from fastsvm._solver.problem import VARIABLE, Problem, Settings, Work
 from tests.reference import (
     MACHINES,
     blobs,
@@ -26,33 +29,20 @@ from tests.reference import (
 )
 
 
-@pytest.fixture
-def levels(monkeypatch):
-    """Records the kind, size and precision of every level that is made."""
-    made, original = [], level.Level.__init__
-
-    def record(self, block, variables, *rest):
-        made.append((type(self).__name__, len(variables), block.source.dtype))
-        original(self, block, variables, *rest)
-
-    monkeypatch.setattr(level.Level, "__init__", record)
-    return made
-
-
 @pytest.mark.parametrize("groups", [1, 2])
 @pytest.mark.parametrize("seed", range(6))
 def test_the_general_problem_against_scipy(seed, groups):
     random = np.random.RandomState(seed)
     X, variables = random.randn(14, 3), np.zeros(20, VARIABLE)
     variables["row"] = rows = np.arange(20) % 14  # six rows have two variables
-    variables["group"], variables["target"] = np.arange(20) % groups, random.randn(20)
-    variables["gradient"] = variables["target"]
+    variables["group"], variables["linear_term"] = np.arange(20) % groups, random.randn(20)
+    variables["gradient"] = variables["linear_term"]
     variables["lower"], variables["upper"] = -random.rand(20) * (rows % 3 > 0), 2 * random.rand(20)
     sums, gram = (0.7, -0.4)[:groups], plain_kernel("rbf", 0.5)(X[rows], X[rows])
-    limits = (variables[name] for name in ("target", "lower", "upper", "group"))
+    limits = (variables[name] for name in ("linear_term", "lower", "upper", "group"))
     wanted = solve_qp(gram, *limits, np.array(sums))
     solver = Solver(bind(K.RBF(0.5)._formula(), X, FLOAT64), Settings(tol=1e-9), Monitor())
-    solution = solver.solve(Problem(variables, sums))
+    solution = solver.solve(Problem(variables, sums), Work())
     assert solution.outcome == Outcome.CONVERGED
     np.testing.assert_allclose(solution.variables["coef"], wanted, atol=1e-5)
 
@@ -76,16 +66,20 @@ def test_with_no_free_vector_the_intercept_is_the_middle_of_its_interval():
 
 
 @pytest.mark.parametrize("name", MACHINES)
-def test_blocks_and_shrinking_are_used_and_reach_the_same_optimum(name, levels):
+def test_shrinking_reaches_the_same_optimum(name):
     X, y = data_for(name, 6000)
-    shrunk = machine(name, gamma=1.0, tol=1e-4).fit(X, y)
-    top = ("CachedLevel", 12000 if "SVR" in name else 6000, FLOAT32)
-    assert min(size for _, size, _ in levels[levels.index(top) :]) <= top[1] / 2
-    levels.clear()
-    plain = machine(name, gamma=1.0, tol=1e-4, shrinking=False).fit(X, y)
-    assert levels[-1] == top
+    shrunk, plain = (
+        machine(name, gamma=1.0, tol=1e-4, shrinking=s).fit(X, y) for s in (True, False)
+    )
     assert max(kkt_gap(shrunk, X, y), kkt_gap(plain, X, y)) <= 1.1e-4
     np.testing.assert_allclose(values(shrunk, X[:500]), values(plain, X[:500]), atol=2e-3)
+
+
+def test_shrinking_saves_kernel_entries():
+    X, y = data_for("SVR", 6000)
+    settings = {"C": 10, "gamma": 1.0, "cache_size": 1}
+    shrunk, plain = (machine("SVR", shrinking=s, **settings).fit(X, y) for s in (True, False))
+    assert shrunk.fit_stats_.kernel_evaluations < 0.8 * plain.fit_stats_.kernel_evaluations
 
 
 @pytest.mark.parametrize(
@@ -104,55 +98,62 @@ def test_neither_threads_nor_the_cache_change_a_bit(features, layout, classes):
     )
 
 
-def test_the_caches_of_all_threads_share_cache_size(monkeypatch):
-    sizes, original = [], level.CachedLevel.__init__
+def test_the_caches_of_all_threads_share_cache_size():
+    def peak(cache_size):
+        tracemalloc.start()
+        SVC(cache_size=cache_size, n_jobs=2).fit(X, y)
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found / 2**20
 
-    def record(self, block, variables, groups, work, memory, threads):
-        sizes.append(memory.nbytes)
-        original(self, block, variables, groups, work, memory, threads)
-
-    monkeypatch.setattr(level.CachedLevel, "__init__", record)
-    SVC(cache_size=4, n_jobs=2).fit(*blobs(8000, k=4))
-    assert max(sizes) == 2 * 2**20
+    X, y = blobs(9000, k=4)
+    peak(1)  # compiles
+    assert 40 < peak(80) - peak(1e-6) < 100
 
 
-def test_float32_rows_are_rechecked_where_they_would_break_the_promise(levels):
-    X, y = blobs(3000, 8, sep=0.4)
-    model = SVC(kernel="poly", gamma=0.2, coef0=1, C=1).fit(X, y)
-    assert levels[0][2] == FLOAT32
-    assert kkt_gap(model, X, y) <= 1.1e-3
+def test_float32_rows_are_rechecked_where_they_would_break_the_promise(monkeypatch):
+    X, y = blobs(1500, 8, sep=0.4)
+    model = SVC(kernel="poly", gamma=0.2, coef0=1, C=2, tol=1e-4)
+    monkeypatch.setattr(
+        model_kernels, "bind_for_fit", lambda formula, X, *_: bind(formula, X, FLOAT32)
+    )
+    assert kkt_gap(model.fit(X, y), X, y) <= 1.1e-4
+    monkeypatch.setattr(certificate, "is_certified", lambda *_: True)
+    assert kkt_gap(model.fit(X, y), X, y) > 1.1e-4
 
 
 @pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("terms", [0, 1, 47])
 def test_exact_gradients_add_up_over_parts_of_the_support(monkeypatch, layout, terms):
-    monkeypatch.setattr(interface, "_WIDENED_VALUES", 700)
+    monkeypatch.setattr(kernel_matrix, "_WIDENED_VALUES", 700)
     random = np.random.RandomState(0)
     X, variables = random.randn(90, 30) * (random.rand(90, 30) < 0.2), np.zeros(90, VARIABLE)
     variables["row"] = rows = random.permutation(90)
-    variables["coef"], variables["target"] = random.randn(2, 90)
+    variables["coef"], variables["linear_term"] = random.randn(2, 90)
     source = bind(K.RBF(0.1)._formula(), check_matrix(layout(X)), FLOAT32)
     support, chosen = variables[:terms], variables[40:52]
     gram = np.exp(-0.1 * np.square(X[rows[40:52], None] - X[rows[:terms]]).sum(axis=2))
-    exact = precision._exact_gradients(source, support, chosen, 2)
-    np.testing.assert_allclose(exact, chosen["target"] - gram @ support["coef"], rtol=0, atol=1e-13)
+    exact = certificate.exact_gradients(source, support, chosen, 2)
+    np.testing.assert_allclose(
+        exact, chosen["linear_term"] - gram @ support["coef"], rtol=0, atol=1e-13
+    )
 
 
-def test_tight_tolerances_use_float64(levels):
+def test_a_tolerance_beyond_float32_is_met():
     X, y = blobs(2500)
     assert kkt_gap(SVC(tol=1e-9).fit(X, y), X, y) <= 1.1e-9
-    assert {dtype for *_, dtype in levels} == {FLOAT64}
 
 
 @pytest.mark.parametrize("name", ["SVC", "SVR", "NuSVR"])
 @pytest.mark.parametrize("rows", [60, 2500])
 def test_newton_pivots_finish_unscaled_problems(name, rows, monkeypatch):
-    calls, original = [], newton.pivot
-    monkeypatch.setattr(newton, "pivot", lambda *arguments: calls.append(1) or original(*arguments))
     X, y = data_for(name, rows)
     X = X * [1, 1, 3000]
-    assert kkt_gap(machine(name, kernel="linear").fit(X, y), X, y) <= 1.1e-3
-    assert calls
+    model = machine(name, kernel="linear").fit(X, y)
+    assert kkt_gap(model, X, y) <= 1.1e-3
+    monkeypatch.setattr(newton, "pivot", lambda *_: 0)
+    with pytest.warns(fastsvm.ConvergenceWarning):  # SMO alone is nowhere near by then
+        model.set_params(max_iter=2 * model.fit_stats_.iterations).fit(X, y)
 
 
 @pytest.mark.parametrize("rows", [100, 4000])
@@ -181,9 +182,9 @@ def test_a_lone_free_variable_is_put_on_its_bound_only_if_it_is_rounding():
     variables = np.zeros(4, VARIABLE)
     variables["upper"], variables["lower"] = [0.1, 0.1, 0, 0], [0, 0, -0.1, -0.1]
     variables["gradient"] = [1.0, 2.0, -3.0, -4.0]
-    for short, level_wanted in (1e-16, -1.0), (1e-6, 1.0):
+    for short, bias in (1e-16, -1.0), (1e-6, 1.0):
         variables["coef"] = [0.1 - short, 0.1, -0.1, -0.1]
-        assert survey(variables, 0).level == level_wanted
+        assert kkt_state(variables, 0).bias == bias
 
 
 def test_conjugate_directions_save_iterations_at_a_large_c(monkeypatch):

@@ -3,7 +3,7 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 
-from fastsvm._solver.cache import REQUEST, RowCache, look_up
+from fastsvm._solver.row_cache import REQUEST, RowCache, look_up
 
 
 def plain_look_up(held, capacity, keys, keep):

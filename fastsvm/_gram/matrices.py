@@ -15,10 +15,10 @@ from fastsvm._gram.formula import (
     is_radial,
     measures,
 )
-from fastsvm._gram.interface import FLOAT32, FLOAT64, Source
+from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64, KernelMatrix
 from fastsvm._gram.layout import (
+    Encoded,
     Postings,
-    Samples,
 )
 from fastsvm._gram.sparse import CANCELLATION, Vocabulary, measure_sparse, pack_sparse
 from fastsvm._runtime.once import built_once
@@ -28,7 +28,9 @@ _NORMS_UP_TO_EXPONENT = 16.0  # of gamma |x|^2, beyond which the norms cancel to
 _BATCHES_FROM_WIDTH = 96  # beyond this, one row at a time is bound by loading the panels
 _DENSE_FROM_SHARE = 0.3  # of non-zeros, in sparse input
 _SPARSE_UP_TO_SHARE, _SPARSE_FROM_WIDTH, _SPARSE_FROM_SIZE = 0.25, 24, 2**16  # for dense input
-_MOST_CUSTOM_VALUES = 2**27
+_MOST_CUSTOM_VALUES = 2**27  # a gigabyte of float64, made dense from sparse rows
+_FLOAT32_FROM_ROWS = 400  # below this, making the copy costs more than it saves
+_FLOAT32_FROM_TOL = 5e-5  # below this, the check in float64 would nearly always fail
 
 
 def _squares(X: np.ndarray) -> np.ndarray:
@@ -36,7 +38,7 @@ def _squares(X: np.ndarray) -> np.ndarray:
         return np.einsum("ij,ij->i", X, X)
 
 
-class DenseSource(Source):
+class DenseMatrix(KernelMatrix):
     """Dense rows. In float64 they are used as they are, without a copy."""
 
     pack_routine = staticmethod(pack_dense)
@@ -77,7 +79,7 @@ class DenseSource(Source):
             for k, step in enumerate(formula)
         )
 
-    def encode(self, X: Matrix) -> Samples:
+    def encode(self, X: Matrix) -> Encoded:
         X = self._rounded(as_dense(X))
         return layout.dense_samples(X, _squares(X)[None] if self.samples.norms.size else None)
 
@@ -91,11 +93,11 @@ class DenseSource(Source):
         radius = 0.0 if exact_distances else math.sqrt(self.squared_norms.max())
         return amplification(self.formula, radius, self.panel_width, by_norms=False)
 
-    def _in_float64(self, ids: slice | np.ndarray) -> Source:
-        return DenseSource(self._given_formula, self.X[ids], FLOAT64)
+    def _in_float64(self, ids: slice | np.ndarray) -> KernelMatrix:
+        return DenseMatrix(self._given_formula, self.X[ids], FLOAT64)
 
 
-class MeasuredDiagonal(Source):
+class MeasuredDiagonal(KernelMatrix):
     """For kernels known only by their values: the diagonal is evaluated, a strip at a time."""
 
     @built_once
@@ -113,18 +115,18 @@ class MeasuredDiagonal(Source):
         return diagonal
 
     @built_once
-    def sizes(self) -> np.ndarray:
+    def kernel_norms(self) -> np.ndarray:
         return np.sqrt(np.abs(self.diagonal))
 
     def _amplification(self) -> float:
         return 2.0
 
 
-class CustomSource(MeasuredDiagonal, DenseSource):
+class CustomMatrix(MeasuredDiagonal, DenseMatrix):
     """Dense rows under a kernel that includes a user's compiled function."""
 
 
-class SparseSource(Source):
+class SparseMatrix(KernelMatrix):
     """Sparse rows of any width."""
 
     pack_routine = staticmethod(pack_sparse)
@@ -144,7 +146,7 @@ class SparseSource(Source):
         self.cost = (0.4 + frequent / 20) * dtype.itemsize / 4 + self._vocabulary.overlap
         self.tile_shape = (32, 1024) if rare < 4 else (96, 8192)
 
-    def encode(self, X: Matrix) -> Samples:
+    def encode(self, X: Matrix) -> Encoded:
         return self._vocabulary.encode(as_csr(X), self.dtype)
 
     def postings(self, entries: int) -> Postings:
@@ -165,11 +167,11 @@ class SparseSource(Source):
             return min(amplification(self.formula, radius, 1, by_norms=True), 64.0)
         return amplification(self.formula, radius, len(self.X.data) / len(self.X), by_norms=True)
 
-    def _in_float64(self, ids: slice | np.ndarray) -> Source:
-        return SparseSource(self.formula, self.X[ids], FLOAT64, self._vocabulary)
+    def _in_float64(self, ids: slice | np.ndarray) -> KernelMatrix:
+        return SparseMatrix(self.formula, self.X[ids], FLOAT64, self._vocabulary)
 
 
-class StoredSource(Source):
+class StoredMatrix(KernelMatrix):
     """A Gram matrix in memory."""
 
     tile_shape = 4, 8192  # memory streams a few long runs fastest
@@ -178,7 +180,7 @@ class StoredSource(Source):
         self.X, self.dtype = gram, gram.dtype
         self._bind(layout.dense_samples(gram))
 
-    def encode(self, X: Matrix) -> Samples:
+    def encode(self, X: Matrix) -> Encoded:
         return layout.dense_samples(as_dense(X))
 
     @built_once
@@ -186,17 +188,17 @@ class StoredSource(Source):
         return self.X.diagonal().copy()
 
     @built_once
-    def sizes(self) -> np.ndarray:
+    def kernel_norms(self) -> np.ndarray:
         return np.full(len(self.X), math.sqrt(max(self.X.max(), -self.X.min())))
 
 
-class StoredCopy(StoredSource):
+class StoredCopy(StoredMatrix):
     """All that `original` computes, with its samples in the order `ids`."""
 
-    def __init__(self, original: Source, ids: np.ndarray, gram: np.ndarray) -> None:
+    def __init__(self, original: KernelMatrix, ids: np.ndarray, gram: np.ndarray) -> None:
         super().__init__(gram)
         self._bind(self.samples._replace(bounds=read_only(np.argsort(ids))))
-        self.diagonal, self.sizes = original.diagonal, original.sizes
+        self.diagonal, self.kernel_norms = original.diagonal, original.kernel_norms
         self.rounding, self._original = original.rounding, original
 
     @built_once
@@ -207,7 +209,7 @@ class StoredCopy(StoredSource):
     def widened_rows(self) -> int:
         return self._original.widened_rows
 
-    def _in_float64(self, ids: slice | np.ndarray) -> Source:
+    def _in_float64(self, ids: slice | np.ndarray) -> KernelMatrix:
         return self._original._in_float64(ids)
 
 
@@ -242,16 +244,16 @@ def _is_better_sparse(X: Matrix | Narrow) -> bool:
     return int(np.count_nonzero(cancels)) <= len(first) // 16
 
 
-def bind_in_float32(formula: Formula, X: Matrix | Narrow) -> Source:
+def bind_in_float32(formula: Formula, X: Matrix | Narrow) -> KernelMatrix:
     """As `bind`, in float32 if the kernel's constants and values lie well within its range."""
     if not all(1e-15 < abs(step.scale or 1) < 1e15 for step in formula):
         return bind(formula, X, FLOAT64)
-    source = bind(formula, X, FLOAT32)
-    return source if 1e-4 < source.largest_size < 1e4 and source.rounding < np.inf else source.exact
+    matrix = bind(formula, X, FLOAT32)
+    return matrix if 1e-4 < matrix.largest_norm < 1e4 and matrix.rounding < np.inf else matrix.exact
 
 
-def bind(formula: Formula, X: Matrix | Narrow, dtype: np.dtype) -> Source:
-    """Choose the source that computes `formula` on `X` fastest, whichever layout it came in."""
+def bind(formula: Formula, X: Matrix | Narrow, dtype: np.dtype) -> KernelMatrix:
+    """Choose the matrix that computes `formula` on `X` fastest, whichever layout it came in."""
     size = X.shape[0] * X.shape[1]
     if layout.CUSTOM in measures(formula):
         if isinstance(X, Csr) and size > max(_MOST_CUSTOM_VALUES, 4 * len(X.data)):
@@ -259,7 +261,18 @@ def bind(formula: Formula, X: Matrix | Narrow, dtype: np.dtype) -> Source:
                 f"A Compiled kernel takes dense rows, and sparse X of shape {X.shape} is too large "
                 "to make dense. Use a built-in kernel, or a Python callable on sparse blocks."
             )
-        return CustomSource(formula, as_dense(X), FLOAT64)
+        return CustomMatrix(formula, as_dense(X), FLOAT64)
     if _is_better_sparse(X):
-        return SparseSource(formula, as_csr(X), dtype)
-    return DenseSource(formula, X.toarray() if isinstance(X, Csr) else X, dtype)
+        return SparseMatrix(formula, as_csr(X), dtype)
+    return DenseMatrix(formula, X.toarray() if isinstance(X, Csr) else X, dtype)
+
+
+def bind_for_fit(
+    formula: Formula, X: Matrix | Narrow, tol: float, largest_box: float
+) -> KernelMatrix:
+    """Bind in float32 if the problem is large enough to gain, and `tol` allows the rounding."""
+    if len(X) >= _FLOAT32_FROM_ROWS and tol >= _FLOAT32_FROM_TOL and largest_box < np.inf:
+        matrix = bind_in_float32(formula, X)
+        is_tame = matrix.rounding * matrix.largest_norm * largest_box < 10 * tol
+        return matrix if is_tame else matrix.exact
+    return bind(formula, X, FLOAT64)

@@ -96,7 +96,7 @@ def look_up(cache: RowCache, requests: np.ndarray, missing_rows: np.ndarray) -> 
     return misses
 
 
-class Held(NamedTuple):
+class HeldRows(NamedTuple):
     """Kernel rows that a cache or a tile has already, for some of the samples `keys` in it."""
 
     rows: np.ndarray

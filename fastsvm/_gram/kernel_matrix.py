@@ -8,6 +8,7 @@ import numpy as np
 
 from fastsvm._compile.simd import aligned_empty
 from fastsvm._data.identity import representatives
+from fastsvm._data.matrix import Samples
 from fastsvm._gram import layout
 from fastsvm._gram.entrywise import measure_custom, measure_stored, pack_ids
 from fastsvm._gram.formula import (
@@ -17,10 +18,11 @@ from fastsvm._gram.formula import (
     stack_depth,
 )
 from fastsvm._gram.layout import (
+    Encoded,
     Evaluator,
     Packing,
     Postings,
-    Samples,
+    Scratch,
     routine_address,
     whole_strips,
 )
@@ -28,16 +30,16 @@ from fastsvm._gram.program import STEP_ROUTINES, run_program
 from fastsvm._runtime.once import built_once
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-_WIDENED_VALUES = 2**20
+_WIDENED_VALUES = 2**20  # 8 MB of float64, copied at a time for a recheck
 
 
-class Source:
+class KernelMatrix:
     """What the solver knows of a kernel and its data. Subclasses supply the routines."""
 
-    X: Any
+    X: Samples
     formula: Formula = LINEAR
     dtype = FLOAT64
-    # Bound as methods, these would keep their source alive in the cache of addresses.
+    # Bound as methods, these would keep their matrix alive in the cache of addresses.
     pack_routine: Any = staticmethod(pack_ids)
     measure_routine: Any = staticmethod(measure_stored)
     #: Whether compiled code can compute rows without handing them back to Python.
@@ -53,7 +55,7 @@ class Source:
     #: Packed features for each column.
     panel_width = 0
 
-    def encode(self, X: Any) -> Samples:
+    def encode(self, X: Samples) -> Encoded:
         """Bring further rows into the form of `samples`."""
         return layout.dense_samples(X)
 
@@ -75,13 +77,14 @@ class Source:
         """Allocate room for any `count` columns with up to `entries` index entries."""
         return Columns(self, count, entries)
 
-    def new_tile(self) -> np.ndarray:
-        """Allocate scratch for one block of `tile_shape`, and the kernel's stack."""
+    def new_scratch(self) -> Scratch:
+        """Allocate for one block of `tile_shape`, and the kernel's stack."""
         height, span = self.tile_shape
-        span += 16  # rows a power of two apart would compete for the same cache sets
-        return aligned_empty(height * self.depth * span, self.dtype).reshape(-1, span)
+        stride = span + 16  # rows a power of two apart would compete for the same cache sets
+        tile = aligned_empty(height * self.depth * stride, self.dtype).reshape(-1, stride)
+        return tile, height, span
 
-    def _bind(self, samples: Samples) -> None:
+    def _bind(self, samples: Encoded) -> None:
         """End a constructor, by building all that holds an address before any thread can ask."""
         self.samples = samples
         self.box = layout.boxed(samples, self.dtype)
@@ -108,14 +111,14 @@ class Source:
         return on_diagonal(self.formula, self.squared_norms)
 
     @built_once
-    def sizes(self) -> np.ndarray:
+    def kernel_norms(self) -> np.ndarray:
         """An s for each sample with |k(x, z)| <= s(x) s(z)."""
         return np.sqrt(on_diagonal(self.formula, self.squared_norms, bound=True))
 
     @built_once
-    def largest_size(self) -> float:
-        """The largest of `sizes`."""
-        return float(self.sizes.max())
+    def largest_norm(self) -> float:
+        """The largest of `kernel_norms`."""
+        return float(self.kernel_norms.max())
 
     @built_once
     def representatives(self) -> np.ndarray:
@@ -126,13 +129,13 @@ class Source:
     @built_once
     def rounding(self) -> float:
         """The likely largest error in k(x, z), over s(x)."""
-        return float(np.finfo(self.dtype).eps / 2 * self._amplification() * self.largest_size)
+        return float(np.finfo(self.dtype).eps / 2 * self._amplification() * self.largest_norm)
 
     def _amplification(self) -> float:
         return 1.0
 
     @property
-    def exact(self) -> Source:
+    def exact(self) -> KernelMatrix:
         """The same kernel and data in float64."""
         return self if self.dtype == FLOAT64 else self._all_in_float64
 
@@ -141,39 +144,39 @@ class Source:
         """How many samples take little memory in float64."""
         return 1 + _WIDENED_VALUES // (self.panel_width + layout.STRIP)
 
-    def exact_for(self, ids: np.ndarray) -> tuple[Source, np.ndarray]:
-        """Return a float64 source that need only have the samples `ids`, and their ids in it."""
+    def exact_for(self, ids: np.ndarray) -> tuple[KernelMatrix, np.ndarray]:
+        """Return a float64 matrix that need only have the samples `ids`, and their ids in it."""
         if self.dtype == FLOAT64 or len(self.X) <= self.widened_rows:
             return self.exact, ids
         return self._in_float64(ids), np.arange(len(ids))
 
     @built_once
-    def _all_in_float64(self) -> Source:
+    def _all_in_float64(self) -> KernelMatrix:
         return self._in_float64(slice(None))
 
-    def _in_float64(self, ids: slice | np.ndarray) -> Source:
+    def _in_float64(self, ids: slice | np.ndarray) -> KernelMatrix:
         raise NotImplementedError
 
 
 class Columns:
-    """Samples of a source, packed to be the columns of blocks."""
+    """Encoded of a matrix, packed to be the columns of blocks."""
 
     #: How many rows `serve` may be asked for at once.
     most_rows = 2**62
 
-    def __init__(self, source: Source, count: int, entries: int) -> None:
-        room, dtype = whole_strips(count), source.dtype
-        panels = aligned_empty(room * source.panel_width, dtype)
+    def __init__(self, matrix: KernelMatrix, count: int, entries: int) -> None:
+        room, dtype = whole_strips(count), matrix.dtype
+        panels = aligned_empty(room * matrix.panel_width, dtype)
         ids, norms = np.empty(room, np.int64), np.empty((2, room), dtype)
         packing = Packing(
-            source.program, source.samples, ids, panels, norms, source.postings(entries)
+            matrix.program, matrix.samples, ids, panels, norms, matrix.postings(entries)
         )
-        self.source, self._box = source, layout.boxed(packing, dtype)
+        self.matrix, self._box = matrix, layout.boxed(packing, dtype)
         self._routines = (
-            routine_address(source.pack_routine, "pack", dtype),
+            routine_address(matrix.pack_routine, "pack", dtype),
             routine_address(run_program, "fill", dtype),
         )
-        self.evaluator = Evaluator.of(self._routines, self._box, source.box, dtype)
+        self.evaluator = Evaluator.of(self._routines, self._box, matrix.box, dtype)
 
     def pack(self, ids: np.ndarray) -> None:
         """Make the samples `ids` the columns."""
@@ -183,8 +186,8 @@ class Columns:
         """Make ready the rows that a solver step needs; return an evaluator and their ids in it."""
         return self.evaluator, ids
 
-    def against(self, X: Any) -> Evaluator:
+    def against(self, X: Samples) -> Evaluator:
         """Return an evaluator whose queries are the rows of `X`."""
-        dtype = self.source.dtype
-        queries = layout.boxed(self.source.encode(X), dtype)
+        dtype = self.matrix.dtype
+        queries = layout.boxed(self.matrix.encode(X), dtype)
         return Evaluator.of(self._routines, self._box, queries, dtype)

@@ -1,14 +1,69 @@
-"""The clock and the progress line, shared by all threads of one fit."""
+"""The clock and the progress line, shared by all threads of one fit, and the ways a fit ends."""
 
 from __future__ import annotations
 
+import contextlib
+import enum
+import gc
 import math
+import os
 import sys
 import threading
 import time
+from collections.abc import Iterator
 
-from fastsvm._compile.jit import compile_seconds
 from fastsvm._runtime.threads import checkpoint
+
+
+class Outcome(enum.IntEnum):
+    """Why a solve ended, from best to worst."""
+
+    CONVERGED = 0
+    ROUNDING = 1  # float64 cannot resolve `tol` here
+    STALLED = 2
+    MAX_ITER = 3
+    MAX_TIME = 4
+
+
+class _CompileClock:
+    """The time during which some thread was compiling or loading machine code."""
+
+    def __init__(self) -> None:
+        self.reset()
+        self.seconds = 0.0
+
+    def reset(self) -> None:
+        """Forget the threads at work, which a forked child does not have."""
+        self._lock = threading.Lock()
+        self._running = 0
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Count the block. The compiler makes millions of objects, so garbage collection waits."""
+        with self._lock:
+            self._running += 1
+            if self._running == 1:
+                self._started, self._collects = time.perf_counter(), gc.isenabled()
+                gc.disable()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._running -= 1
+                if self._running == 0:
+                    self.seconds += time.perf_counter() - self._started
+                    if self._collects:
+                        gc.enable()
+
+
+compile_clock = _CompileClock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=compile_clock.reset)
+
+
+def compile_seconds() -> float:
+    """Return how long this process has spent on compiling and on loading machine code."""
+    return compile_clock.seconds
 
 
 class ProgressLine:

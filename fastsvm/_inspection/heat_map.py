@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-_MOST_LABELLED_CELLS = 150
+Axes: TypeAlias = Any  # matplotlib's, which is not imported until it is needed
+
+_MOST_LABELLED_CELLS = 150  # with more, the numbers overlap
 
 
-def axes_or_new(ax: Any) -> Any:
+def axes_or_new(ax: Axes) -> Axes:
     """Return `ax`, or the axes of a new figure."""
     if ax is not None:
         return ax
@@ -30,7 +32,9 @@ def _ticks(values: list[Any]) -> tuple[list[str], list[int]]:
     return labels, [distinct.index(key) for key in keys]
 
 
-def draw_heat_map(ax: Any, parameters: dict[str, list[Any]], scores: np.ndarray, title: str) -> Any:
+def draw_heat_map(
+    ax: Axes, parameters: dict[str, list[Any]], scores: np.ndarray, title: str
+) -> Axes:
     """Draw the first parameter up the side and the second along; a cell shows its best score."""
     names = ["", "", *list(parameters)[:2]][-2:]
     (row_labels, rows), (column_labels, columns) = (

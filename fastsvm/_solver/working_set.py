@@ -1,4 +1,4 @@
-"""A block: few enough variables for their kernel tile to fit in scratch."""
+"""A working set: few enough variables for their tile of the kernel matrix to be kept whole."""
 
 from __future__ import annotations
 
@@ -6,38 +6,38 @@ import numpy as np
 
 from fastsvm._compile.jit import jit
 from fastsvm._compile.simd import aligned_empty
-from fastsvm._gram.interface import Source
+from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.layout import Evaluator, fill, whole_strips
 from fastsvm._runtime.once import built_once
 from fastsvm._runtime.threads import run_tasks, threads_for
 from fastsvm._solver import smo
-from fastsvm._solver.cache import Held
+from fastsvm._solver.row_cache import HeldRows
 
-_TILE_BYTES = 2**24
-
-
-def _tile_side(source: Source) -> int:
-    return int((_TILE_BYTES / source.dtype.itemsize) ** 0.5)
+_TILE_BYTES = 2**24  # about a CPU's last cache, beyond which SMO waits for memory
 
 
-def whole_limit(source: Source) -> int:
-    """Return the most variables that are solved as one block."""
-    return _tile_side(source) if source.serves_single_rows else 256
+def _tile_side(matrix: KernelMatrix) -> int:
+    return int((_TILE_BYTES / matrix.dtype.itemsize) ** 0.5)
 
 
-def batch_limit(source: Source) -> int:
-    """Return the most variables worth trying as one block, in the hope that few rows are needed."""
-    return whole_limit(source) * (2 if source.cost < 0.75 and source.dtype.itemsize == 4 else 1)
+def whole_limit(matrix: KernelMatrix) -> int:
+    """Return the most variables that are solved as one working set."""
+    return _tile_side(matrix) if matrix.serves_single_rows else 256
 
 
-def block_sizes(source: Source) -> tuple[int, int]:
-    """Return the first and the largest size of the blocks into which a larger problem is cut.
+def batch_limit(matrix: KernelMatrix) -> int:
+    """Return the most variables worth trying as one working set, if only few rows are needed."""
+    return whole_limit(matrix) * (2 if matrix.cost < 0.75 and matrix.dtype.itemsize == 4 else 1)
 
-    Large blocks need fewer rounds, until their tile outgrows the CPU's last cache. Where rows are
-    costly, a block's own tile is the waste, so blocks start small.
+
+def working_set_sizes(matrix: KernelMatrix) -> tuple[int, int]:
+    """Return the first and the largest size of the working sets of a larger problem.
+
+    Large ones need fewer rounds. Where rows are costly, their own tile is the waste, so they start
+    small.
     """
-    side = _tile_side(source)
-    return (side, side) if source.serves_single_rows else (192, 3 * side // 4)
+    side = _tile_side(matrix)
+    return (side, side) if matrix.serves_single_rows else (192, 3 * side // 4)
 
 
 @jit
@@ -48,30 +48,30 @@ def _fill_rows(
         fill(evaluator, ids[top : top + height], 0, width, out[top:])
 
 
-class Block:
+class WorkingSet:
     """Scratch for any `capacity` variables, and the kernel rows of those that are loaded."""
 
-    def __init__(self, source: Source, capacity: int, entries: int = 0) -> None:
-        self.source, self._capacity, self._entries = source, capacity, entries
+    def __init__(self, matrix: KernelMatrix, capacity: int, entries: int = 0) -> None:
+        self.matrix, self._capacity, self._entries = matrix, capacity, entries
         stride = whole_strips(capacity) + 16  # rows a power of two apart would share cache sets
-        room = _TILE_BYTES // source.dtype.itemsize // capacity
+        room = _TILE_BYTES // matrix.dtype.itemsize // capacity
         room = capacity + 2 if room >= capacity else room
-        at_once = source.tile_shape[0] if source.serves_single_rows else capacity
-        stack = 1 + (source.depth - 1) * at_once
+        at_once = matrix.tile_shape[0] if matrix.serves_single_rows else capacity
+        stack = 1 + (matrix.depth - 1) * at_once
         height = smo.SCRATCH_ROWS + room + stack
-        memory = aligned_empty(height * stride, source.dtype).reshape(height, stride)
-        floor = max(source.rounding * source.largest_size / 4, 1e-30)
-        self.search = smo.Search.over(memory[: smo.SCRATCH_ROWS], source.diagonal, floor)
+        memory = aligned_empty(height * stride, matrix.dtype).reshape(height, stride)
+        floor = max(matrix.rounding * matrix.largest_norm / 4, 1e-30)
+        self.search = smo.PairSearch.over(memory[: smo.SCRATCH_ROWS], matrix.diagonal, floor)
         ids, slots = np.empty(capacity, np.int64), np.empty(capacity + 1, np.int64)
         self.tile = smo.Tile(ids, slots, memory[smo.SCRATCH_ROWS :], room)
         self.products = np.empty(stride)
-        self.columns = source.reserve(capacity, entries)
+        self.columns = matrix.reserve(capacity, entries)
         self._copied = 0
 
     @built_once
-    def half(self) -> Block:
-        """A second block, for when half of the loaded variables are shrunk away."""
-        return Block(self.source, self._capacity // 2)
+    def half(self) -> WorkingSet:
+        """A second working set, for when half of the loaded variables are shrunk away."""
+        return WorkingSet(self.matrix, self._capacity // 2)
 
     @property
     def rows_computed(self) -> int:
@@ -81,7 +81,7 @@ class Block:
     def load(
         self,
         rows: np.ndarray,
-        held: Held | None = None,
+        held: HeldRows | None = None,
         ahead: slice | np.ndarray = slice(0),
         threads: int = 1,
     ) -> None:
@@ -97,35 +97,35 @@ class Block:
             slots[-1] = self._copied = len(found)
         if self._copied < len(rows):
             self._pack(ids)
-            wanted = np.arange(len(rows))[ahead if self.source.serves_single_rows else slice(None)]
+            wanted = np.arange(len(rows))[ahead if self.matrix.serves_single_rows else slice(None)]
             self._compute(wanted[slots[wanted] < 0], len(rows), threads)
 
-    def held(self, places: np.ndarray) -> Held:
+    def held_rows(self, places: np.ndarray) -> HeldRows:
         """Offer the rows that have been computed for the loaded variables at `places`."""
-        return Held(self.tile.rows, self.tile.slots, places)
+        return HeldRows(self.tile.rows, self.tile.slots, places)
 
     def _pack(self, ids: np.ndarray) -> None:
-        entries = self.source.index_entries(ids)
+        entries = self.matrix.index_entries(ids)
         if entries > self._entries:
             self._entries = entries + entries // 4
-            self.columns = self.source.reserve(self._capacity, self._entries)
+            self.columns = self.matrix.reserve(self._capacity, self._entries)
         self.columns.pack(ids)
 
     def _compute(self, places: np.ndarray, count: int, threads: int) -> None:
         """Put the rows of the variables at `places` in the next slots."""
-        source, slots, first = self.source, self.tile.slots, self._copied
+        matrix, slots, first = self.matrix, self.tile.slots, self._copied
         evaluator, ids = self.columns.serve(self.tile.ids[places])
         # A composed kernel's stack lies in the slots after its rows, so they must go in order.
-        threads = threads_for(len(ids) * count * source.cost, threads) if source.depth == 1 else 1
+        threads = threads_for(len(ids) * count * matrix.cost, threads) if matrix.depth == 1 else 1
         share = -(-len(ids) // (4 * threads)) * 4
 
         def compute(start: int) -> None:
             rows, out = ids[start : start + share], self.tile.rows[first + start :]
-            _fill_rows(evaluator, rows, whole_strips(count), source.tile_shape[0], out)
+            _fill_rows(evaluator, rows, whole_strips(count), matrix.tile_shape[0], out)
 
         run_tasks(compute, range(0, len(ids), share or 1), threads)
         slots[places], slots[-1] = first + np.arange(len(places)), first + len(places)
 
-    def settle(self, variables: np.ndarray) -> None:
+    def update_gradient(self, variables: np.ndarray) -> None:
         """Apply the loaded variables' pending moves to their own gradients."""
-        smo.settle(self.columns.evaluator, self.tile, variables, self.products)
+        smo.update_gradient(self.columns.evaluator, self.tile, variables, self.products)

@@ -1,0 +1,205 @@
+"""An estimator's `kernel` as an object: all that training and predicting need of each kind.
+
+`model_kernel` is the only place that asks whether it was a name, a `Kernel` or a function.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from fastsvm import kernels
+from fastsvm._data.checks import Objects, Rows, densified, rows_or_objects
+from fastsvm._data.matrix import Csr, MatrixLike, Samples, as_dense
+from fastsvm._data.statistics import distant_origin, variance
+from fastsvm._gram.formula import is_surely_definite, measures
+from fastsvm._gram.kernel_matrix import FLOAT64, KernelMatrix
+from fastsvm._gram.layout import CUSTOM, DOT
+from fastsvm._gram.matrices import (
+    StoredMatrix,
+    bind,
+    bind_for_fit,
+    bind_in_float32,
+    require_symmetric,
+)
+from fastsvm._gram.python_kernel import PythonMatrix, as_argument
+from fastsvm._parameters import clone
+
+#: What an estimator's `kernel` may be.
+KernelLike: TypeAlias = str | Callable[[MatrixLike, MatrixLike], MatrixLike]
+
+#: The class that each name stands for, and the parameters that it takes from the estimator.
+NAMED_KERNELS: dict[str, tuple[type[kernels.Kernel], tuple[str, ...]]] = {
+    "linear": (kernels.Linear, ()),
+    "poly": (kernels.Polynomial, ("degree", "gamma", "coef0")),
+    "rbf": (kernels.RBF, ("gamma",)),
+    "sigmoid": (kernels.Sigmoid, ("gamma", "coef0")),
+    "laplacian": (kernels.Laplacian, ("gamma",)),
+    "exponential": (kernels.Exponential, ("gamma",)),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelKernel:
+    """The base of the kinds. `parameter` is what a saved model holds."""
+
+    parameter: Any
+
+    #: Whether X is a Gram matrix, with a column for each training row.
+    is_pairwise: ClassVar[bool] = False
+    #: Whether it runs Python code, so that threads cannot share the work.
+    holds_gil: ClassVar[bool] = False
+    #: Whether the support vectors are rows of numbers that users may see.
+    has_vectors: ClassVar[bool] = False
+    is_linear: ClassVar[bool] = False
+
+    def open(self, X: MatrixLike) -> Rows | Objects:
+        """Check the caller's X."""
+        return Rows(X)
+
+    def resolved(self, X: Samples) -> ModelKernel:
+        """Return the kernel to train on X with, which no later `set_params` can change."""
+        return self
+
+    def origin(self, X: Samples) -> Csr | None:
+        """Return a row to subtract from X, if that keeps digits and moves only the intercept."""
+        return None
+
+    def training_matrix(self, X: Samples, tol: float, largest_box: float) -> KernelMatrix:
+        """Bind to the training rows."""
+        raise NotImplementedError
+
+    def vectors(self, X: Samples, rows: np.ndarray) -> Samples:
+        """Return what a model keeps of these rows."""
+        return X[rows]
+
+    def prediction_matrix(
+        self, vectors: Samples, support: np.ndarray
+    ) -> tuple[KernelMatrix, np.ndarray]:
+        """Bind to the support vectors in float64, and return their ids in that matrix too."""
+        raise NotImplementedError
+
+    def float32_matrix(self, vectors: Samples) -> KernelMatrix | None:
+        """Bind in float32, if the error of that is bounded whatever the queries."""
+        return None
+
+    def doubtful_gram(self, X: Samples, rows: np.ndarray) -> np.ndarray | None:
+        """Return the Gram matrix of some training rows, or None if it is surely definite."""
+        raise NotImplementedError
+
+
+class FormulaKernel(ModelKernel):
+    """A `Kernel` object, which runs as machine code."""
+
+    has_vectors = True
+
+    def resolved(self, X: Samples) -> ModelKernel:
+        return type(self)(clone(self.parameter))
+
+    def training_matrix(self, X: Samples, tol: float, largest_box: float) -> KernelMatrix:
+        return bind_for_fit(self.parameter._formula(), X, tol, largest_box)
+
+    def prediction_matrix(
+        self, vectors: Samples, support: np.ndarray
+    ) -> tuple[KernelMatrix, np.ndarray]:
+        return bind(self.parameter._formula(), vectors, FLOAT64), np.arange(len(support))
+
+    def float32_matrix(self, vectors: Samples) -> KernelMatrix | None:
+        formula = self.parameter._formula()
+        return None if measures(formula) & {DOT, CUSTOM} else bind_in_float32(formula, vectors)
+
+    def doubtful_gram(self, X: Samples, rows: np.ndarray) -> np.ndarray | None:
+        return None if is_surely_definite(self.parameter._formula()) else self.parameter(X[rows])
+
+
+class LinearKernel(FormulaKernel):
+    """`Linear`, whose model is a hyperplane."""
+
+    is_linear = True
+
+    def origin(self, X: Samples) -> Csr | None:
+        return distant_origin(X)
+
+
+@dataclasses.dataclass(frozen=True)
+class NamedKernel(ModelKernel):
+    """A name, which becomes a `FormulaKernel` once the data has decided gamma."""
+
+    degree: int
+    gamma: float | str
+    coef0: float
+
+    def resolved(self, X: Samples) -> ModelKernel:
+        kind, names = NAMED_KERNELS[self.parameter]
+        return model_kernel(
+            kind(*(self._gamma(X) if n == "gamma" else getattr(self, n) for n in names))
+        )
+
+    def _gamma(self, X: Samples) -> float:
+        if not isinstance(self.gamma, str):
+            return float(self.gamma)
+        spread = X.shape[1] * (variance(X) if self.gamma == "scale" else 1.0)
+        if not (spread == 0 or 1e-300 < spread < np.inf):
+            raise ValueError(
+                "The variance of X overflows or underflows float64. Scale the features."
+            )
+        return 1 / spread if spread else 1.0
+
+
+class FunctionKernel(ModelKernel):
+    """A Python function k(A, B) on blocks of samples of any kind."""
+
+    holds_gil = True
+
+    def open(self, X: MatrixLike) -> Rows | Objects:
+        return rows_or_objects(X)
+
+    def training_matrix(self, X: Samples, tol: float, largest_box: float) -> KernelMatrix:
+        return PythonMatrix(self.parameter, X)
+
+    def prediction_matrix(
+        self, vectors: Samples, support: np.ndarray
+    ) -> tuple[KernelMatrix, np.ndarray]:
+        return PythonMatrix(self.parameter, vectors), np.arange(len(support))
+
+    def doubtful_gram(self, X: Samples, rows: np.ndarray) -> np.ndarray:
+        samples = as_argument(X[rows])
+        return densified(self.parameter(samples, samples))
+
+
+class PrecomputedKernel(ModelKernel):
+    """X holds the kernel values themselves."""
+
+    is_pairwise = True
+
+    def training_matrix(self, X: Samples, tol: float, largest_box: float) -> KernelMatrix:
+        matrix = StoredMatrix(as_dense(X))
+        require_symmetric(matrix.X, "The precomputed kernel")
+        return matrix
+
+    def vectors(self, X: Samples, rows: np.ndarray) -> Samples:
+        return np.empty((0, 0))
+
+    def prediction_matrix(
+        self, vectors: Samples, support: np.ndarray
+    ) -> tuple[KernelMatrix, np.ndarray]:
+        return StoredMatrix(np.empty((0, 0))), support.astype(np.int64)
+
+    def doubtful_gram(self, X: Samples, rows: np.ndarray) -> np.ndarray:
+        return as_dense(X[rows])[:, rows]
+
+
+def model_kernel(
+    kernel: object, degree: int = 3, gamma: float | str = "scale", coef0: float = 0.0
+) -> ModelKernel:
+    """Turn an estimator's parameters, which need not have been checked, into a kernel."""
+    if isinstance(kernel, kernels.Kernel):
+        return (LinearKernel if isinstance(kernel, kernels.Linear) else FormulaKernel)(kernel)
+    if callable(kernel):
+        return FunctionKernel(kernel)
+    if isinstance(kernel, str) and kernel == "precomputed":
+        return PrecomputedKernel(kernel)
+    return NamedKernel(kernel, degree, gamma, coef0)

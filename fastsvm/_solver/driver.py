@@ -1,0 +1,184 @@
+"""The decomposition method, which takes a problem of any size to `tol` or says why not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64, KernelMatrix
+from fastsvm._runtime.monitor import Monitor, Outcome
+from fastsvm._solver import newton, smo, start
+from fastsvm._solver.active_set import ActiveSet
+from fastsvm._solver.batch import Batch
+from fastsvm._solver.certificate import Certificate
+from fastsvm._solver.kkt import Violators
+from fastsvm._solver.problem import Problem, Settings, Solution, Work
+from fastsvm._solver.stopping import StoppingRule, iteration_limit
+
+_LARGE = 8192  # variables, from which a search for repeated rows and a subsample's start pay
+_SUBSAMPLE_TOL = 0.05  # it only has to rank the variables
+_NEWTON_CALL_FLOPS = 3e8  # a fraction of a second, after which the stopping rule is asked again
+
+
+class Solver:
+    """Solves problems on one kernel matrix in turn. Those on the same rows share their cache."""
+
+    def __init__(self, matrix: KernelMatrix, settings: Settings, monitor: Monitor) -> None:
+        self._matrix, self._settings, self._monitor = matrix, settings, monitor
+        self._whole: ActiveSet | None = None
+
+    def solve_all(self, problems: Sequence[Problem], batch: Batch | None = None) -> list[Solution]:
+        """Solve problems that may start from earlier ones. A `batch` begins on small ones."""
+        attempts = batch.attempt(problems, self._monitor) if batch else [None] * len(problems)
+        solutions: list[Solution] = []
+        for problem, solution in zip(problems, attempts):
+            if solution is None:
+                if problem.starts_from:
+                    earlier = solutions[-problem.starts_from].variables
+                    start.continue_from(problem.variables, earlier, problem.scale)
+                solution = self.solve(problem, Work())
+            elif solution.outcome != Outcome.CONVERGED:
+                solution = self.solve(problem._replace(variables=solution.variables), solution.work)
+            solutions.append(solution)
+        return solutions
+
+    def solve(self, problem: Problem, work: Work, needs_newton: bool = False) -> Solution:
+        """Solve `problem` in place, adding to the `work` that has been spent on it."""
+        whole = self._start(problem, work)
+        certificate = Certificate(problem, whole, self._settings)
+        stopping = StoppingRule(problem, whole, self._settings, self._monitor, needs_newton)
+        outcome = self._decompose(whole, certificate, stopping, is_unit_known=problem.unit > 0)
+        if self._matrix.dtype == FLOAT32 and outcome in (Outcome.ROUNDING, Outcome.STALLED):
+            needs_newton = stopping.needs_newton
+            del whole, certificate, stopping  # frees the cache before another is taken
+            self._matrix, self._whole = self._matrix.exact, None
+            return self.solve(problem, work, needs_newton)
+        return certificate.solution(outcome)
+
+    def _decompose(
+        self,
+        whole: ActiveSet,
+        certificate: Certificate,
+        stopping: StoppingRule,
+        is_unit_known: bool,
+    ) -> Outcome:
+        active = whole
+        while True:
+            # 1. Test optimality, which only the gap over all variables can show.
+            if active is whole:
+                goal = certificate.goal()
+                if whole.gap <= goal:
+                    if (outcome := certificate.verdict()) is not None:
+                        return outcome
+                    stopping.forget_progress()
+                    continue
+                # A margin that is still a guess says little about the gap that will be needed.
+                whole.goal = goal if is_unit_known else max(goal, whole.gap * 1e-2)
+            # 2. Stop, or bring back the variables that were shrunk away.
+            outcome = stopping.verdict(active)
+            if active is not whole and (outcome is not None or active.is_due_to_unshrink()):
+                active = active.unshrink()
+                continue
+            if outcome is not None:
+                return outcome
+            support = sum(state.support for state in whole.states)
+            self._monitor.report(active.gap, self._settings.tol, support)
+            # 3. Shrink to the variables that could be half of a violating pair.
+            violators = Violators(active.variables, active.states)
+            # SMO is often slow because shrunk variables undo its work, so Newton must see them all.
+            is_newtons = stopping.needs_newton and active.is_one_working_set
+            if (
+                self._settings.shrinking
+                and not is_newtons
+                and active.is_worth_shrinking(violators.count)
+            ):
+                places = violators.all()
+                del violators  # its lists are as long as the active set
+                active = active.shrink(places)
+                continue
+            # 4. Select a working set, optimise it, and update the gradient.
+            chosen, goal = active.select_working_set(violators)
+            del violators
+            iterations = self._optimise(active, chosen, goal, stopping)
+            active.accept_working_set(chosen, iterations)
+
+    def _optimise(
+        self, active: ActiveSet, chosen: np.ndarray, goal: float, stopping: StoppingRule
+    ) -> int:
+        """Move the working set towards a gap of `goal`, in bounded time; return the iterations."""
+        evaluator, tile = active.working_set.columns.evaluator, active.working_set.tile
+        count, before = len(chosen), active.work.iterations
+        free = min(count, active.free)
+        biases = active.states[0].bias, active.states[-1].bias
+        budget = min(4 * count + 1000, stopping.iterations_left)
+        plain = smo.plain_iterations(count, free) - before
+        search = active.working_set.search
+        iterations = smo.optimise(
+            evaluator, tile, chosen, search, active.groups, biases, goal, budget, plain
+        )
+        stopping.count(iterations, free)
+        if stopping.needs_newton and iterations == budget and active.matrix.dtype == FLOAT64:
+            active.working_set.update_gradient(chosen)
+            basis, moving_biases = newton.Basis.empty(count), np.array(biases)
+            scale = float(np.square(chosen["kernel_norm"]).mean()) or 1.0
+            left = 20 * count
+            while left > 0 and stopping.iterations_left > 0 and not self._monitor.out_of_time():
+                budget = min(1 + int(_NEWTON_CALL_FLOPS / count**2), left, stopping.iterations_left)
+                pivots = newton.pivot(
+                    evaluator,
+                    tile,
+                    chosen,
+                    basis,
+                    active.groups,
+                    moving_biases,
+                    scale,
+                    goal,
+                    budget,
+                )
+                stopping.count(pivots, free, cost=1 + count // 10)
+                left = left - pivots if pivots == budget else 0
+        return active.work.iterations - before
+
+    def _start(self, problem: Problem, work: Work) -> ActiveSet:
+        """Return the active set of all the variables, feasible and with its gradient up to date."""
+        variables, subsample = problem.variables, None
+        if len(variables) >= _LARGE:  # repeated samples then share one kernel row and one column
+            variables["row"] = self._matrix.representatives.take(variables["row"])
+            if not variables["coef"].any():
+                subsample = self._solve_subsample(problem, work)
+        start.fit_to_matrix(variables, self._matrix.kernel_norms, self._matrix.dtype.itemsize)
+        if self._whole is None or not np.array_equal(
+            self._whole.variables["row"], variables["row"]
+        ):
+            self._whole = None  # frees the old cache before the new one is taken
+            self._whole = ActiveSet.of_all(
+                self._matrix, variables, len(problem.sums), self._settings
+            )
+        whole = self._whole
+        whole.variables, whole.work = variables, work
+        if subsample is not None:
+            start.start_from_subsample(whole, *subsample)
+        for group, total in enumerate(problem.sums):
+            start.make_feasible(variables, group, total)
+        if len(moved := np.flatnonzero(variables["coef"] != variables["applied_coef"])):
+            whole.update_gradient(moved)
+        else:
+            whole.refresh_state()
+        return whole
+
+    def _solve_subsample(
+        self, problem: Problem, work: Work
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Roughly solve a subsample; return its places and coefficients if they start well."""
+        places, sample = start.subsampled(problem)
+        budget = min(
+            work.iterations + len(places), iteration_limit(self._settings, len(places)) // 2
+        )
+        tol = max(self._settings.tol, _SUBSAMPLE_TOL)
+        solver = Solver(
+            self._matrix, self._settings._replace(tol=tol, max_iter=budget), self._monitor
+        )
+        variables = solver.solve(sample, work).variables
+        is_useful = any(problem.sums) or start.is_mostly_bounded(variables)
+        return (places, variables["coef"]) if is_useful else None

@@ -1,0 +1,206 @@
+"""g -= K (change of b), through the row cache and on all threads."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastsvm._compile.jit import inline, jit
+from fastsvm._compile.simd import (
+    aligned_empty,
+    fma,
+    item,
+    lanes,
+    load,
+    load_like,
+    store,
+    store_past_caches,
+    widen,
+)
+from fastsvm._gram.kernel_matrix import KernelMatrix
+from fastsvm._gram.layout import Evaluator, Scratch, fill, whole_strips
+from fastsvm._runtime.threads import run_tasks, threads_for, touch_pages
+from fastsvm._solver.problem import Work
+from fastsvm._solver.row_cache import REQUEST, HeldRows, RowCache, look_up
+
+_COPY_FROM_COST = 2.0  # nanoseconds an entry, from which picking out cached ones is faster
+_READ_COST = 0.2  # nanoseconds to read an entry from the cache and add it
+_TASK_NANOSECONDS = 1e7  # the longest piece of an update, so that Ctrl-C is soon heard
+
+
+class GradientUpdater:
+    """The distinct rows of some variables as columns, and an LRU cache over flat `memory`."""
+
+    def __init__(
+        self, matrix: KernelMatrix, rows: np.ndarray, memory: np.ndarray, threads: int
+    ) -> None:
+        self._matrix, self._memory, self._threads = matrix, memory, threads
+        used = np.zeros(len(matrix.X), bool)
+        used[rows] = True
+        self._ids = np.flatnonzero(used)
+        self._key_of_row = np.cumsum(used) - 1
+        self._keys = self._key_of_row.take(rows)
+        self._columns = matrix.columns(self._ids)
+        self._products = aligned_empty(whole_strips(len(self._ids)), np.float64)
+        self._products[:] = 0
+        self._changes = np.zeros(len(self._ids))
+        self._start_cache(self._ids[:0])
+        #: Whether entries cost enough to be copied into a smaller cache or a working set.
+        self.shares_rows = matrix.cost > _COPY_FROM_COST
+
+    def _start_cache(self, keys: np.ndarray) -> None:
+        self._cache = RowCache.over(self._memory, len(self._ids), len(self._products), keys)
+
+    def update(self, variables: np.ndarray, moved: np.ndarray, work: Work) -> None:
+        """Apply the moves of the variables at the places `moved` to all gradients."""
+        requests = np.empty(len(moved), REQUEST)
+        requests = requests[: collect_moves(variables, self._keys, moved, self._changes, requests)]
+        for start in range(0, len(requests), self._columns.most_rows):
+            self._add_rows(requests[start : start + self._columns.most_rows], work)
+        subtract_products(variables, self._keys, self._products)
+
+    def _add_rows(self, requests: np.ndarray, work: Work) -> None:
+        matrix, cached, length = self._matrix, self._cache.rows, len(self._products)
+        missing = np.empty(len(requests), np.int64)
+        filled = len(self._cache.keys())
+        misses = look_up(self._cache, requests, missing)
+        touch_pages(cached[filled : requests["slot"].max() + 1].ravel(), self._threads)
+        work.cache_misses += misses
+        work.cache_hits += len(requests) - misses
+        work.kernel_evaluations += misses * len(self._ids)
+        evaluator, missing = self._columns.serve(missing[:misses])
+        nanoseconds = length * (misses * matrix.cost + len(requests) * _READ_COST)
+        threads = threads_for(nanoseconds, self._threads)
+        pieces = threads * min(4, 1 + int(nanoseconds / 1e6)) if threads > 1 else 1
+        width = whole_strips(-(-length // max(pieces, int(nanoseconds / _TASK_NANOSECONDS))))
+
+        def add_piece(start: int) -> None:
+            stop = min(start + width, length)
+            add_requests(
+                evaluator,
+                missing,
+                requests,
+                cached,
+                start,
+                stop,
+                matrix.new_scratch(),
+                self._products,
+            )
+
+        run_tasks(add_piece, range(0, length, width), threads)
+
+    def held_rows(self, rows: np.ndarray) -> HeldRows | None:
+        """Offer the cached entries among the samples `rows`, if they are worth copying."""
+        if not self.shares_rows:
+            return None
+        return HeldRows(self._cache.rows, self._cache.slot_of, self._key_of_row[rows])
+
+    def restricted_to(self, rows: np.ndarray) -> GradientUpdater:
+        """Return an updater for fewer variables, in memory that this one lends: half at most."""
+        length, keys = len(self._products), self._cache.keys()
+        wanted = min(len(rows) * whole_strips(len(rows)), len(self._memory) // 2)
+        kept = min((len(self._memory) - wanted) // length, len(keys))
+        if kept < len(keys):
+            self._start_cache(keys[:kept])
+        smaller = GradientUpdater(self._matrix, rows, self._memory[kept * length :], self._threads)
+        if (held := self.held_rows(smaller._ids)) is not None:
+            smaller._start_cache(held.copy_to(smaller._cache.rows))
+        return smaller
+
+
+@jit
+def collect_moves(
+    variables: np.ndarray,
+    keys: np.ndarray,
+    candidates: np.ndarray,
+    changes: np.ndarray,
+    requests: np.ndarray,
+) -> int:
+    """Mark the candidates' moves as applied, and request each row whose total coefficient changed.
+
+    `changes` is zero on entry and exit. A variable at a bound seldom moves again, so only the rows
+    of free variables are worth keeping.
+    """
+    for k in candidates:
+        v, key = variables[k], item(keys, k)
+        store(changes, key, item(changes, key) + (v.coef - v.applied_coef))
+    count = 0
+    for k in candidates:
+        v, key = variables[k], item(keys, k)
+        if v.coef != v.applied_coef and item(changes, key) != 0:
+            request = requests[count]
+            request.key, request.row, request.change = key, v.row, item(changes, key)
+            request.keep = v.lower < v.coef < v.upper
+            store(changes, key, 0.0)
+            count += 1
+        v.applied_coef = v.coef
+    return count
+
+
+@inline
+def _term(
+    requests: np.ndarray, k: int, tile: np.ndarray, cached: np.ndarray, left: int
+) -> tuple[np.ndarray, float]:
+    """Return request k's row and its factor. Beyond the last, the first stands in, weightless."""
+    request = requests[k * (k < len(requests))]
+    row = cached[request.slot][left:] if request.line < 0 else tile[request.line % len(tile)]
+    return row, request.change * (k < len(requests))
+
+
+@inline
+def _add_four(
+    requests: np.ndarray, tile: np.ndarray, cached: np.ndarray, left: int, total: np.ndarray
+) -> None:
+    """Add the first four requests' rows to `total`, in order, but in one pass over it."""
+    a, by_a = _term(requests, 0, tile, cached, left)
+    b, by_b = _term(requests, 1, tile, cached, left)
+    c, by_c = _term(requests, 2, tile, cached, left)
+    d, by_d = _term(requests, 3, tile, cached, left)
+    for k in range(0, len(total), lanes(tile)):
+        first = widen(load(a, k))
+        sums = fma(widen(load(b, k)), by_b, fma(first, by_a, load_like(total, k, first)))
+        store(total, k, fma(widen(load(d, k)), by_d, fma(widen(load(c, k)), by_c, sums)))
+
+
+@jit
+def add_requests(
+    evaluator: Evaluator,
+    missing: np.ndarray,
+    requests: np.ndarray,
+    cached: np.ndarray,
+    start: int,
+    stop: int,
+    scratch: Scratch,
+    products: np.ndarray,
+) -> None:
+    """products += sum(change * row) on the columns from start to stop.
+
+    Rows are added in the order requested, cached or not, so neither the cache's size nor the way
+    threads split the columns changes a bit.
+    """
+    tile, height, span = scratch
+    for left in range(start, stop, span):
+        right, first = left + span if left + span < stop else stop, 0
+        for served in range(0, len(missing) + 1, height):
+            rows = missing[served : served + height]
+            fill(evaluator, rows, left, right, tile)
+            end = first
+            while end < len(requests) and requests[end].line < served + height:
+                request = requests[end]
+                if request.line >= 0 and request.slot >= 0:
+                    for c in range(left, right, lanes(tile)):
+                        store_past_caches(
+                            cached, (request.slot, c), load(tile, (request.line - served, c - left))
+                        )
+                end += 1
+            for k in range(first, end, 4):
+                _add_four(requests[k:end], tile[:height], cached, left, products[left:right])
+            first = end
+
+
+@jit
+def subtract_products(variables: np.ndarray, keys: np.ndarray, products: np.ndarray) -> None:
+    """Take each row's product from the gradients of its variables, and clear it."""
+    for k in range(len(variables)):
+        variables[k].gradient -= item(products, item(keys, k))
+    for key in range(len(products)):
+        store(products, key, 0.0)

@@ -1,0 +1,121 @@
+"""The one rule for stopping short of `tol`, which the driver asks before every bounded step."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fastsvm._gram.kernel_matrix import FLOAT32
+from fastsvm._runtime.monitor import Monitor, Outcome
+from fastsvm._solver.active_set import ActiveSet
+from fastsvm._solver.problem import Problem, Settings
+from fastsvm._solver.working_set import whole_limit
+
+#: In units of C for a kernel of norm 1. Below it, Newton steps on working sets do arrive in the
+#: end.
+_HOPELESS_C = 1e6
+_MANY_FREE = 200  # variables, from which Newton steps towards a vanishing margin take minutes
+_TINY_MARGIN = 1e-5  # of what one variable can add to a decision value
+
+
+def iteration_limit(settings: Settings, count: int) -> int:
+    """Return `max_iter`, or for -1 a limit that only a hopeless problem reaches."""
+    return settings.max_iter if settings.max_iter >= 0 else 10_000_000 + 2000 * count
+
+
+class StoppingRule:
+    """Follows one solve, whose active set of all variables is `whole`.
+
+    Progress is a gap that has halved, or an objective that has risen by a millionth.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        whole: ActiveSet,
+        settings: Settings,
+        monitor: Monitor,
+        needs_newton: bool,
+    ) -> None:
+        self._problem, self._whole, self._monitor = problem, whole, monitor
+        self._limit = iteration_limit(settings, len(whole.variables))
+        self._at_limit = Outcome.MAX_ITER if settings.max_iter >= 0 else Outcome.STALLED
+        self._patience = 20_000 + 50 * len(
+            whole.variables
+        )  # iterations; few sound problems need more
+        self._iterations_since_halving = 0
+        #: Set once SMO alone cannot be expected to finish. Newton's method needs float64 rows.
+        self.needs_newton = needs_newton
+        self.forget_progress()
+
+    def forget_progress(self) -> None:
+        """Hear that the gradients have been recomputed, so that earlier gaps do not compare."""
+        self._halved_gap = self._last_gap = math.inf
+        self._best_objective = -math.inf
+        self._rounds_since_progress = 0
+
+    @property
+    def iterations_left(self) -> int:
+        """How many more iterations are allowed."""
+        return self._limit - self._whole.work.iterations
+
+    def count(self, iterations: int, free: int, cost: int = 1) -> None:
+        """Hear of steps that each cost `cost` iterations of SMO, among `free` variables."""
+        self._whole.work.iterations += iterations
+        self._iterations_since_halving += iterations * cost
+        # Newton's method takes over once SMO has spent, without halving the gap, what it will cost.
+        self.needs_newton |= self._iterations_since_halving > self._patience + free * free
+
+    def verdict(self, active: ActiveSet) -> Outcome | None:
+        """Say why to stop, or None to go on. Progress shows only while nothing is shrunk away."""
+        if self._monitor.out_of_time():
+            return Outcome.MAX_TIME
+        if self.iterations_left <= 0:
+            return self._at_limit
+        if self.needs_newton and active.matrix.dtype == FLOAT32:
+            return Outcome.STALLED
+        if active is not self._whole:
+            return None
+        outcome = None if self._problem.unit else self._vanishing_margin()
+        return outcome or (Outcome.STALLED if self._has_stalled() else None)
+
+    def _effective_c(self) -> float:
+        """Return about how far one variable can move a gradient: C, for a kernel of norm 1."""
+        variables = self._whole.variables
+        box = np.mean(variables["upper"] - variables["lower"])
+        return float(box * self._whole.matrix.largest_norm**2)
+
+    def _has_stalled(self) -> bool:
+        whole = self._whole
+        self._rounds_since_progress += 1
+        if whole.gap < self._halved_gap / 2:
+            self._halved_gap = whole.gap
+            self._rounds_since_progress = self._iterations_since_halving = 0
+        if whole.objective > self._best_objective + 1e-6 * abs(whole.objective):
+            self._best_objective = whole.objective
+            self._rounds_since_progress = 0
+        if not self.needs_newton:
+            return self._rounds_since_progress > 1000 + len(whole.variables)
+        if whole.is_one_working_set:
+            return self._rounds_since_progress > 4
+        allowance = 6 * self._patience + 3 * whole_limit(whole.matrix) ** 2
+        is_hopeless = (
+            self._iterations_since_halving > allowance and self._effective_c() >= _HOPELESS_C
+        )
+        return self._rounds_since_progress > 50 or is_hopeless
+
+    def _vanishing_margin(self) -> Outcome | None:
+        """Judge a nu-SVC, whose mean of y f is |w|^2 / sum(|b|), and may be zero at the optimum."""
+        whole, in_float32 = self._whole, self._whole.matrix.dtype == FLOAT32
+        mean_value = abs(whole.objective) / self._problem.sums[0]
+        falls_fast = whole.gap < self._last_gap / 10
+        self._last_gap = whole.gap
+        if mean_value <= (10 if in_float32 else 0.1) * whole.gradient_error:
+            # |w|^2 falls below the rounding error before w does, so a fast descent may go on.
+            return None if falls_fast and not in_float32 else Outcome.ROUNDING
+        margin = (whole.states[1].bias - whole.states[0].bias) / 2
+        has_run_long = whole.work.iterations >= 20_000 + 10 * len(whole.variables)
+        if has_run_long and whole.gap > margin and whole.free >= _MANY_FREE:
+            return Outcome.STALLED if mean_value < _TINY_MARGIN * self._effective_c() else None
+        return None

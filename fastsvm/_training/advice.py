@@ -1,0 +1,111 @@
+"""Say why a fit fell short of `tol`, and what to do about it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastsvm._data.matrix import Samples
+from fastsvm._data.statistics import column_ranges
+from fastsvm._errors import ConvergenceWarning
+from fastsvm._model.pairs import class_pairs
+from fastsvm._model.probability import FOLDS
+from fastsvm._runtime.monitor import Outcome
+from fastsvm._solver.formulations import NuClassification
+from fastsvm._training.builder import Fit
+from fastsvm._training.spec import FitSpec, TrainingSet
+
+_LARGE_C = 1e4  # beyond the range that searches usually find useful on scaled features
+_DWARFS = 100.0  # times the usual column, from which the others hardly count in a distance
+
+
+def scaling_advice(X: Samples) -> str | None:
+    """Name the column that dwarfs the others, or the size of them all, if that is a problem."""
+    if len(X.shape) != 2:
+        return None
+    columns, least, greatest = column_ranges(X)
+    sizes = np.maximum(np.abs(least), np.abs(greatest))
+    if not sizes.any():
+        return None
+    worst = int(sizes.argmax())
+    others = np.delete(sizes, worst)
+    usual = np.median(others[others > 0]) if others.any() else sizes[worst]
+    found = f"Column {columns[worst]} reaches {sizes[worst]:.3g}"
+    if sizes[worst] > _DWARFS * usual:
+        found += f", which dwarfs the others ({usual:.3g})"
+    elif sizes[worst] <= _DWARFS:
+        return None
+    return f"{found}: scale the features, for example with StandardScaler."
+
+
+def shortfall(
+    name: str,
+    X: Samples,
+    outcome: Outcome,
+    gap: float,
+    *,
+    tol: float,
+    max_iter: int,
+    max_time: float | None,
+    C: float,
+    margin_nu: float | None = None,
+    measure: str = "KKT gap",
+) -> str:
+    """Return the text of a ConvergenceWarning. `X` is None if it does not hold features."""
+    reason = {
+        Outcome.ROUNDING: "float64 cannot resolve the problem any further",
+        Outcome.STALLED: "the solver was no longer making useful progress",
+        Outcome.MAX_ITER: f"it reached max_iter={max_iter}",
+        Outcome.MAX_TIME: f"it reached max_time={max_time}",
+    }[outcome]
+    cures = [scaling_advice(X) if X is not None else None]
+    if _LARGE_C <= C < np.inf:
+        cures.append(f"C={C:g} is very large: try a smaller C, with scaled features.")
+    if outcome >= Outcome.MAX_ITER:
+        cures.append(f"Raise {outcome.name.lower()} to go further.")
+    elif margin_nu is not None and gap > 1e-7:
+        cures.append(f"The margin vanishes at nu={margin_nu:g}: the classes overlap, so raise nu.")
+    elif gap < 1e-7 or not any(cures):
+        cures.append("Use a larger tol, a smaller C, or a scale that keeps the values moderate.")
+    stop = f"{name} stopped with a {measure} of {gap:.3g}"
+    return f"{stop}, short of tol={tol:g}, because {reason}. {' '.join(filter(None, cures))}"
+
+
+def _require_attainable(spec: FitSpec, gap: float) -> None:
+    """With C=inf, a gap that has not even halved means that the dual is unbounded."""
+    if not gap < (1.0 if spec.task == "classifier" else 1e3 * spec.settings.tol):
+        what = "separated" if spec.task == "classifier" else "fitted within the tube"
+        raise ValueError(
+            f"The data cannot be {what} with this kernel (it is not separable, at least in "
+            "float64), so the hard margin C=inf has no solution. Use a finite C."
+        )
+
+
+def troubles(spec: FitSpec, data: TrainingSet, fit: Fit) -> list[tuple[str, type[Warning]]]:
+    """Return the warnings that a fit deserves, or raise if its model is no use at all."""
+    model, formulation = fit.model, spec.formulation
+    found: list[tuple[str, type[Warning]]] = []
+    if model.sigmoids is not None:
+        sizes = np.bincount(data.y[data.weights > 0])
+        smaller = sizes[np.array(class_pairs(len(sizes)))].min(axis=1)
+        if (smaller[model.sigmoids[:, 0] >= 0] < 2 * FOLDS).any():
+            found.append(
+                ("Some classes have too few rows to calibrate probabilities.", UserWarning)
+            )
+    if np.inf == formulation.C and fit.outcome in (Outcome.ROUNDING, Outcome.STALLED):
+        _require_attainable(spec, fit.gap)
+    if not (np.isfinite(model.dual_coef).all() and np.isfinite(model.intercept).all()):
+        raise ValueError("The solution overflows float64. Scale the data, or lower C.")
+    if fit.outcome != Outcome.CONVERGED:
+        message = shortfall(
+            spec.name,
+            None if data.kernel.is_pairwise else data.X,
+            fit.outcome,
+            fit.gap,
+            tol=spec.settings.tol,
+            max_iter=spec.settings.max_iter,
+            max_time=spec.max_time,
+            C=formulation.C,
+            margin_nu=formulation.nu if isinstance(formulation, NuClassification) else None,
+        )
+        found.append((message, ConvergenceWarning))
+    return found

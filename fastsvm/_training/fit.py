@@ -1,0 +1,72 @@
+"""A kernel machine's fit, from top to bottom."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastsvm._data.algebra import shifted
+from fastsvm._data.matrix import Csr, MatrixLike, VectorLike
+from fastsvm._errors import warn
+from fastsvm._gram.kernel_matrix import KernelMatrix
+from fastsvm._model.kernel_model import KernelModel
+from fastsvm._runtime.monitor import Monitor
+from fastsvm._training.advice import troubles
+from fastsvm._training.builder import Fit, ModelBuilder
+from fastsvm._training.schedule import solve_pairs
+from fastsvm._training.spec import FitSpec, TrainingSet, training_set
+
+_LARGEST_PRODUCT = 1e290  # of a kernel value and a coefficient, so that their sums stay finite
+
+
+def fit_model(
+    spec: FitSpec,
+    X: MatrixLike,
+    y: VectorLike,
+    sample_weight: VectorLike = None,
+    previous: tuple[KernelModel, int, Sequence[object]] | None = None,
+) -> tuple[TrainingSet, Fit, float]:
+    """Train one model; return its checked data, the fit and its seconds.
+
+    It starts from a `previous` model if that had as many rows, and the same classes.
+    """
+    monitor = Monitor(spec.max_time, spec.verbose)
+    # 1. Check the data, and resolve what depends on it: gamma, class weights and folds.
+    data = training_set(spec, spec.kernel.open(X).whole(), y, sample_weight)
+    require_feasible(spec, data)
+    # 2. Bind the kernel to the rows, at a precision that `tol` allows.
+    is_warm = previous is not None and previous[1:] == (len(data.y), data.classes.tolist())
+    builder = ModelBuilder(spec.formulation, data, previous[0] if previous and is_warm else None)
+    matrix, origin = bind_kernel([builder], spec.settings.tol)
+    # 3. Make a problem for each pair of classes, and solve them.
+    solve_pairs(matrix, [builder], spec.settings, monitor)
+    del matrix  # its copies of X make room for the support vectors
+    # 4. Build the model, and say where it falls short.
+    fit = builder.finish(origin, spec.settings.tol)
+    monitor.report(fit.gap, spec.settings.tol, len(fit.model.support), last=True)
+    for message, category in troubles(spec, data, fit):
+        warn(message, category)
+    return data, fit, monitor.seconds
+
+
+def require_feasible(spec: FitSpec, data: TrainingSet) -> None:
+    """Refuse parameters that some pair of classes cannot meet."""
+    if len(data.classes):
+        totals = np.bincount(data.y, data.weights)[: len(data.classes)]
+        spec.formulation.require_feasible(totals, data.classes)
+
+
+def bind_kernel(builders: Sequence[ModelBuilder], tol: float) -> tuple[KernelMatrix, Csr | None]:
+    """Return the kernel matrix that the builders share, and the origin that its rows are from."""
+    kernel, X = builders[0].data.kernel, builders[0].data.X
+    origin = kernel.origin(X) if builders[0].formulation.balanced else None
+    boxes = [builder.formulation.C * float(builder.data.weights.max()) for builder in builders]
+    matrix = kernel.training_matrix(shifted(X, origin), tol, max(boxes))
+    coef = max([1.0, *(box for box in boxes if box < np.inf)])
+    if not matrix.largest_norm * matrix.largest_norm * coef < _LARGEST_PRODUCT:
+        raise ValueError(
+            "Kernel values overflow float64, or would once multiplied by C and the weights. "
+            "Scale the features, or lower gamma, degree or C."
+        )
+    return matrix, origin

@@ -1,0 +1,79 @@
+"""What a fit is asked for, and the checked data that it is given."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsvm._data.identity import data_hashes
+from fastsvm._data.matrix import Samples, VectorLike
+from fastsvm._data.targets import ClassWeight, check_targets, check_weights, weigh_classes
+from fastsvm._model.model_kernels import ModelKernel
+from fastsvm._model.pairs import require_room_for_pairs
+from fastsvm._model.probability import stratified_folds
+from fastsvm._parameters import Seed, random_source
+from fastsvm._solver.formulations import Formulation
+from fastsvm._solver.problem import Settings
+
+_MOST_ROWS = 2**30  # so that a regressor's two variables a row can be numbered in int32
+
+
+class FitSpec(NamedTuple):
+    """A kernel machine's checked parameters. `task` is scikit-learn's type of estimator."""
+
+    name: str
+    task: str
+    formulation: Formulation
+    kernel: ModelKernel
+    settings: Settings
+    max_time: float | None
+    verbose: bool
+    class_weight: ClassWeight
+    probability: bool
+    random_state: Seed
+
+
+class TrainingSet(NamedTuple):
+    """Checked data, with all that depends on it but not on C, nu or epsilon."""
+
+    X: Samples
+    kernel: ModelKernel
+    y: np.ndarray  # places in `classes`, or targets, or zeros for one class
+    weights: np.ndarray  # with those of the classes; a row of zero weight takes no part
+    classes: np.ndarray  # empty unless it is a classifier's
+    class_weights: np.ndarray
+    hashes: dict[str, int]
+    #: For probabilities: each row's fold or -1, and its weight in the sigmoid.
+    folds: np.ndarray | None = None
+    sigmoid_weights: np.ndarray | None = None
+
+
+def require_square_if_pairwise(kernel: ModelKernel, shape: tuple[int, ...]) -> None:
+    """Refuse a precomputed kernel of the training rows that is not square."""
+    if kernel.is_pairwise and shape[0] != shape[1]:
+        raise ValueError(f"Precomputed matrix must be a square matrix, not of shape {shape}.")
+
+
+def training_set(
+    spec: FitSpec, X: Samples, y: VectorLike, sample_weight: VectorLike
+) -> TrainingSet:
+    """Check the labels and weights of a checked X, and resolve the kernel on it."""
+    if len(X) > _MOST_ROWS:
+        raise ValueError(f"X has {len(X)} rows; a kernel machine takes at most {_MOST_ROWS}.")
+    require_square_if_pairwise(spec.kernel, X.shape)
+    kernel = spec.kernel.resolved(X)
+    weights = own_weights = check_weights(sample_weight, len(X))
+    classes = by_class = np.empty(0)
+    if spec.task == "classifier":
+        classes, y, weights, by_class = weigh_classes(y, own_weights, spec.class_weight)
+        require_room_for_pairs(len(classes), len(y))
+    else:
+        y = check_targets(y, len(X)) if spec.task == "regressor" else np.zeros(len(X))
+    data = TrainingSet(X, kernel, y, weights, classes, by_class, data_hashes(X, y, weights))
+    if not spec.probability:
+        return data
+    used, folds = np.flatnonzero(weights), np.full(len(y), -1)
+    folds[used] = stratified_folds(y[used], random_source(spec.random_state))
+    folds[np.bincount(y[used])[y] == 1] = -1  # a class's only row cannot be held out
+    return data._replace(folds=folds, sigmoid_weights=own_weights * (weights > 0))
