@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 import inspect
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -40,14 +41,20 @@ def clone(value: Any) -> Any:
     return copy.deepcopy(value)
 
 
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+else:
+    dataclass_transform = lambda **_: lambda function: function  # noqa: E731
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+def with_constructor(cls: type[Self]) -> type[Self]:
+    """Write the constructor from the annotated attributes, and those of the decorated bases."""
+    return dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False, match_args=False)
+
+
 class Parameterised:
     """An object whose constructor stores each argument, unchanged, under its own name."""
-
-    def _store(self, arguments: Parameters) -> None:
-        """Keep a constructor's `locals()`."""
-        vars(self).update(
-            item for item in arguments.items() if item[0] not in ("self", "__class__")
-        )
 
     def get_params(self, deep: bool = True) -> Parameters:
         """Return the parameters.

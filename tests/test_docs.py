@@ -1,6 +1,7 @@
 """The examples in the docs run, and their links lead somewhere."""
 
 import doctest
+import inspect
 import os
 import re
 import shlex
@@ -50,3 +51,13 @@ def test_examples_in_docstrings(documented):
     example = doctest.DocTestParser().get_doctest(documented.__doc__, {}, "example", None, 0)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed
+
+
+@pytest.mark.parametrize("name", [name for name in fastsvm.__all__ if re.search("SV[CRM]", name)])
+def test_docstrings_name_every_argument(name):
+    kind = getattr(fastsvm, name)
+    methods = [member for key, member in inspect.getmembers(kind, callable) if key[0] != "_"]
+    for documented in kind, *methods:
+        arguments = set(inspect.signature(documented).parameters) - {"self"}
+        assert "%(" not in documented.__doc__
+        assert arguments <= set(re.findall(r"\w+", documented.__doc__)), documented

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeAlias
 
@@ -15,7 +16,7 @@ from fastsvm._estimators.features import check_feature_names, feature_names
 from fastsvm._estimators.rules import RULES
 from fastsvm._estimators.schema import FitStats, State  # version 1 pickles look for FitStats here
 from fastsvm._estimators.sklearn_glue import SklearnGlue
-from fastsvm._parameters import Rule, defaults
+from fastsvm._parameters import Rule, defaults, with_constructor
 from fastsvm._solver.formulations import Formulation
 
 #: One of the estimators, with whichever of the public methods and attributes its class has.
@@ -27,6 +28,11 @@ INPUT_ATTRIBUTES = "feature_names_in_", "n_features_in_"
 def stats_without_kernel(iterations: int, gap: float, converged: bool, seconds: float) -> FitStats:
     """Return the record of a fit that computed no kernel values."""
     return FitStats(iterations, 0, 0, 0, gap, converged, seconds)
+
+
+def fitted() -> Any:
+    """Declare an attribute that `fit` sets, and the constructor does not take."""
+    return dataclasses.field(init=False)
 
 
 class available_if:
@@ -45,6 +51,7 @@ class available_if:
         return self._method.__get__(instance, owner)
 
 
+@with_constructor
 class Estimator(SklearnGlue):
     """The base of every estimator."""
 
@@ -53,13 +60,11 @@ class Estimator(SklearnGlue):
     #: Its attributes in the schema, beside those of every estimator and every classifier.
     _stored: ClassVar[tuple[str, ...]]
     _is_one_against_one: ClassVar[bool] = True
-    n_features_in_: int
-    fit_stats_: FitStats
-    n_jobs: int | None
-    max_time: float | None
-    max_iter: int
-    tol: float
-    verbose: int
+    verbose: int = False
+    n_jobs: int | None = -1
+    max_time: float | None = None
+    n_features_in_: int = fitted()
+    fit_stats_: FitStats = fitted()
 
     def _check_parameters(self) -> None:
         for name, value in vars(self).items():
@@ -124,10 +129,10 @@ def checked_state(estimator: Estimator) -> State:
 
 def from_untrusted_state(kind: type[Estimator], state: State) -> Estimator:
     """Make an estimator, or raise ValueError, TypeError or a LookupError if a part is unsound."""
-    keys = *state["parameters"], *state["attributes"]
+    keys = {*state["parameters"], *state["attributes"]} - defaults(kind).keys()
     if shadowed := [key for key in keys if getattr(kind, key, None) not in (None, {})]:
         raise ValueError(f"it would overwrite {shadowed}")
-    estimator = kind()
+    estimator = kind.__new__(kind)
     estimator.__setstate__(state)
     estimator._check_parameters()
     names = {*INPUT_ATTRIBUTES, "fit_stats_", "n_iter_", *kind._stored}

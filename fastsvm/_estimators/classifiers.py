@@ -11,11 +11,10 @@ from fastsvm._estimators.base import available_if
 from fastsvm._estimators.docs import public
 from fastsvm._estimators.kernel_machine import KernelMachine, model_of
 from fastsvm._estimators.scores import Classifier
-from fastsvm._model.model_kernels import KernelLike
 from fastsvm._model.pairs import class_scores, winners
 from fastsvm._model.probability import probabilities
 from fastsvm._model.reordering import pair_map
-from fastsvm._parameters import Seed
+from fastsvm._parameters import Seed, with_constructor
 from fastsvm._solver.formulations import CClassification, NuClassification
 
 
@@ -23,24 +22,20 @@ def _without_probability(estimator: KernelClassifier) -> str | None:
     return None if estimator.probability not in (False, "deprecated") else "when probability=False"
 
 
+@with_constructor
 class KernelClassifier(KernelMachine, Classifier):
     """One machine for each pair of classes."""
 
-    probability: bool
-    class_weight_: np.ndarray
-    decision_function_shape: str
-    break_ties: bool
+    probability: bool = False
+    class_weight: ClassWeight = None
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Seed = None
 
     def predict(self, X: MatrixLike) -> np.ndarray:
         """Return the class that wins the most pairs.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-            For a precomputed kernel, of shape (n_samples, n_training_samples).
-
-        Returns
-        -------
+        %(takes_X)s
         ndarray of shape (n_samples,)
         """
         if self.break_ties and self.decision_function_shape == "ovo":
@@ -57,12 +52,7 @@ class KernelClassifier(KernelMachine, Classifier):
     def decision_function(self, X: MatrixLike) -> np.ndarray:
         """Return the decision values.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
+        %(takes_X)s
         ndarray
             With two classes, of shape (n_samples,) and positive for ``classes_[1]``. Otherwise
             with a column for each class ("ovr") or each pair ("ovo").
@@ -80,12 +70,7 @@ class KernelClassifier(KernelMachine, Classifier):
     def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the probability of each class; needs ``probability=True``.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
+        %(takes_X)s
         ndarray of shape (n_samples, n_classes)
         """
         sigmoids = model_of(self).sigmoids
@@ -97,12 +82,7 @@ class KernelClassifier(KernelMachine, Classifier):
     def predict_log_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the logarithm of `predict_proba`.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
+        %(takes_X)s
         ndarray of shape (n_samples, n_classes)
         """
         return np.log(self.predict_proba(X))
@@ -123,6 +103,7 @@ class KernelClassifier(KernelMachine, Classifier):
 
 
 @public
+@with_constructor
 class SVC(KernelClassifier):
     """C-support vector classification.
 
@@ -148,33 +129,11 @@ class SVC(KernelClassifier):
     """
 
     _formulation = CClassification
-
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        verbose: int = False,
-        max_iter: int = -1,
-        probability: bool = False,
-        class_weight: ClassWeight = None,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-        warm_start: bool = False,
-        max_time: float | None = None,
-    ) -> None:
-        self._store(locals())
+    C: float = 1.0
 
 
 @public
+@with_constructor
 class NuSVC(KernelClassifier):
     """Nu-support vector classification.
 
@@ -194,27 +153,4 @@ class NuSVC(KernelClassifier):
     """
 
     _formulation = NuClassification
-
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        verbose: int = False,
-        max_iter: int = -1,
-        probability: bool = False,
-        class_weight: ClassWeight = None,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-        warm_start: bool = False,
-        max_time: float | None = None,
-    ) -> None:
-        self._store(locals())
+    nu: float = 0.5

@@ -7,7 +7,27 @@ from typing import TypeVar
 
 Class = TypeVar("Class", bound=type)
 
+_METHODS = (
+    "fit",
+    "predict",
+    "decision_function",
+    "score",
+    "score_samples",
+    "predict_proba",
+    "predict_log_proba",
+)
+_X = """
+Parameters
+----------
+X : array-like or sparse matrix of shape (n_samples, n_features)
+    For a precomputed kernel, of shape (n_samples, n_training_samples)."""
+_RETURNS = "\n\nReturns\n-------"
 _PARTS = {
+    "takes_X": _X + _RETURNS,
+    "takes_X_y": f"""{_X}
+y : array-like of shape (n_samples,)
+sample_weight : array-like of shape (n_samples,), optional
+    A negative weight counts as zero.{_RETURNS}""",
     "kernel_parameters": """
 kernel : str, kernel object or callable, default="rbf"
     "linear", "poly", "rbf", "sigmoid", "laplacian", "exponential", "precomputed", an object
@@ -78,8 +98,10 @@ fit_stats_ : named tuple
 
 
 def public(cls: Class) -> Class:
-    """Complete a public class's docstring, and have pickles name it by its public path."""
+    """Complete the docstrings of a public class, and have pickles name it by its public path."""
     parts = {name: text.strip() for name, text in _PARTS.items()}
-    cls.__doc__ = inspect.cleandoc(cls.__doc__ or "") % parts
+    methods = (getattr(cls, name) for name in _METHODS if hasattr(cls, name))
+    for documented in cls, *methods:
+        documented.__doc__ = inspect.cleandoc(documented.__doc__ or "") % parts
     cls.__module__ = "fastsvm"
     return cls

@@ -8,11 +8,12 @@ import numpy as np
 
 from fastsvm._data.checks import Objects, Rows
 from fastsvm._data.matrix import Csr, MatrixLike, VectorLike, read_only
-from fastsvm._estimators.base import Estimator
+from fastsvm._estimators.base import Estimator, fitted
 from fastsvm._estimators.schema import FitStats, State
 from fastsvm._model.kernel_model import KernelModel
-from fastsvm._model.model_kernels import model_kernel
+from fastsvm._model.model_kernels import KernelLike, model_kernel
 from fastsvm._model.streaming import Finish
+from fastsvm._parameters import with_constructor
 from fastsvm._runtime.cores import thread_count
 from fastsvm._runtime.monitor import Outcome
 from fastsvm._solver.problem import Settings
@@ -29,34 +30,27 @@ class DecisionValues(NamedTuple):
     values: np.ndarray
 
 
+@with_constructor
 class KernelMachine(Estimator):
     """The base of the kernel machines."""
 
     _stored = "_model", "shape_fit_", "fit_status_"
-    _model: KernelModel
-    kernel: object
-    degree: int
-    gamma: float | str
-    coef0: float
-    cache_size: float
-    shrinking: bool
-    warm_start: bool
-    shape_fit_: tuple[int, ...]
+    kernel: KernelLike = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    shrinking: bool = True
+    tol: float = 1e-3
+    cache_size: float = 200
+    max_iter: int = -1
+    warm_start: bool = False
+    _model: KernelModel = fitted()
+    shape_fit_: tuple[int, ...] = fitted()
 
     def fit(self: Self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike = None) -> Self:
         """Fit the model. If this fails or is interrupted, the previous fit stays whole.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-            For ``kernel="precomputed"``, the Gram matrix, of shape (n_samples, n_samples).
-        y : array-like of shape (n_samples,)
-            Labels or targets.
-        sample_weight : array-like of shape (n_samples,), optional
-            Multiplies each row's bound. A negative weight counts as zero.
-
-        Returns
-        -------
+        %(takes_X_y)s
         self
         """
         spec, previous = spec_of(self), None

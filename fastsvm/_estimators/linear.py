@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -29,18 +30,18 @@ from fastsvm._linear.loss import Loss
 from fastsvm._linear.primal import descend_primal
 from fastsvm._linear.progress import Progress
 from fastsvm._model.streaming import only_column
-from fastsvm._parameters import Seed, one_of
+from fastsvm._parameters import one_of, with_constructor
 
 _DUAL_PASSES = 30  # the work, in passes over the data, after which Newton's method finishes
 
 
+@with_constructor
 class PenalisedIntercept(LinearMachine):
     """The choice between the dual and the primal solver."""
 
-    dual: bool | str
-    loss: str
-    fit_intercept: bool
-    intercept_scaling: float
+    dual: bool | str = "auto"
+    fit_intercept: bool = True
+    intercept_scaling: float = 1.0
 
     def _design(self, X: MatrixLike) -> Design:
         return Design(check_matrix(X), self.intercept_scaling if self.fit_intercept else 0.0)
@@ -69,6 +70,7 @@ class PenalisedIntercept(LinearMachine):
 
 
 @public
+@with_constructor
 class LinearSVC(PenalisedIntercept, Classifier):
     """Linear support vector classification, one class against the rest.
 
@@ -96,29 +98,12 @@ class LinearSVC(PenalisedIntercept, Classifier):
         "multi_class": one_of("ovr", "crammer_singer"),
     }
     _is_one_against_one = False
-    penalty: str
-    multi_class: str
-    class_weight: ClassWeight
-
-    def __init__(
-        self,
-        penalty: str = "l2",
-        loss: str = "squared_hinge",
-        *,
-        dual: bool | str = "auto",
-        tol: float = 1e-4,
-        C: float = 1.0,
-        multi_class: str = "ovr",
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1,
-        class_weight: ClassWeight = None,
-        verbose: int = 0,
-        random_state: Seed = None,
-        max_iter: int = 1000,
-        n_jobs: int | None = -1,
-        max_time: float | None = None,
-    ) -> None:
-        self._store(locals())
+    penalty: str = field(default="l2", kw_only=False)
+    loss: str = field(default="squared_hinge", kw_only=False)
+    multi_class: str = "ovr"
+    class_weight: ClassWeight = None
+    verbose: int = 0
+    intercept_scaling: float = 1
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -131,14 +116,7 @@ class LinearSVC(PenalisedIntercept, Classifier):
     def fit(self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike = None) -> LinearSVC:
         """Fit the model. If this fails or is interrupted, the previous fit stays whole.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-        y : array-like of shape (n_samples,)
-        sample_weight : array-like of shape (n_samples,), optional
-
-        Returns
-        -------
+        %(takes_X_y)s
         self
         """
         self._check_parameters()
@@ -179,12 +157,7 @@ class LinearSVC(PenalisedIntercept, Classifier):
     def decision_function(self, X: MatrixLike) -> np.ndarray:
         """Return each class's score; with two classes, one score that is positive for the second.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
+        %(takes_X)s
         ndarray of shape (n_samples, n_classes) or (n_samples,)
         """
         return self._apply(X, lambda values: values if values.shape[1] > 1 else values[:, 0])
@@ -192,12 +165,7 @@ class LinearSVC(PenalisedIntercept, Classifier):
     def predict(self, X: MatrixLike) -> np.ndarray:
         """Return the class with the highest score.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
+        %(takes_X)s
         ndarray of shape (n_samples,)
         """
 
@@ -231,6 +199,7 @@ class LinearSVC(PenalisedIntercept, Classifier):
 
 
 @public
+@with_constructor
 class LinearSVR(PenalisedIntercept, Regressor):
     """Linear support vector regression.
 
@@ -250,37 +219,14 @@ class LinearSVR(PenalisedIntercept, Regressor):
     _rules = LinearMachine._rules | {
         "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive")
     }
-    epsilon: float
-
-    def __init__(
-        self,
-        *,
-        epsilon: float = 0.0,
-        tol: float = 1e-4,
-        C: float = 1.0,
-        loss: str = "epsilon_insensitive",
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1.0,
-        dual: bool | str = "auto",
-        verbose: int = 0,
-        random_state: Seed = None,
-        max_iter: int = 1000,
-        n_jobs: int | None = -1,
-        max_time: float | None = None,
-    ) -> None:
-        self._store(locals())
+    epsilon: float = 0.0
+    loss: str = "epsilon_insensitive"
+    verbose: int = 0
 
     def fit(self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike = None) -> LinearSVR:
         """Fit the model. If this fails or is interrupted, the previous fit stays whole.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-        y : array-like of shape (n_samples,)
-        sample_weight : array-like of shape (n_samples,), optional
-
-        Returns
-        -------
+        %(takes_X_y)s
         self
         """
         self._check_parameters()
@@ -300,12 +246,7 @@ class LinearSVR(PenalisedIntercept, Regressor):
     def predict(self, X: MatrixLike) -> np.ndarray:
         """Return the predicted targets.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
+        %(takes_X)s
         ndarray of shape (n_samples,)
         """
         return self._apply(X, only_column)

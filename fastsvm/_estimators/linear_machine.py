@@ -11,12 +11,20 @@ from fastsvm._data.algebra import product
 from fastsvm._data.checks import densified, is_sparse
 from fastsvm._data.matrix import Matrix, MatrixLike
 from fastsvm._errors import ConvergenceWarning, warn
-from fastsvm._estimators.base import Estimator, stats_without_kernel
+from fastsvm._estimators.base import Estimator, fitted, stats_without_kernel
 from fastsvm._estimators.rules import RULES
 from fastsvm._estimators.schema import State
 from fastsvm._linear.progress import Progress
 from fastsvm._model.streaming import Finish, stream
-from fastsvm._parameters import BOOLEAN, POSITIVE, Seed, integer, one_of, random_source
+from fastsvm._parameters import (
+    BOOLEAN,
+    POSITIVE,
+    Seed,
+    integer,
+    one_of,
+    random_source,
+    with_constructor,
+)
 from fastsvm._runtime.cores import thread_count
 from fastsvm._runtime.monitor import Monitor, Outcome
 from fastsvm._runtime.threads import run_tasks
@@ -25,6 +33,7 @@ from fastsvm._training.advice import shortfall
 _RUN_VALUES = 2**20  # 8 MB of buffers for one run of rows
 
 
+@with_constructor
 class LinearMachine(Estimator):
     """The base of the linear machines, whose whole model is `coef_` and `intercept_`."""
 
@@ -36,10 +45,12 @@ class LinearMachine(Estimator):
         "max_iter": integer(0),
     }
     _stored = "coef_", "intercept_", "_walks"
-    C: float
-    random_state: Seed
-    coef_: MatrixLike
-    intercept_: MatrixLike
+    C: float = 1.0
+    tol: float = 1e-4
+    max_iter: int = 1000
+    random_state: Seed = None
+    coef_: MatrixLike = fitted()
+    intercept_: MatrixLike = fitted()
 
     def _stopping_rule(self) -> tuple[float, int]:
         return float(self.tol), int(self.max_iter)

@@ -7,12 +7,13 @@ import numpy as np
 from fastsvm._data.matrix import MatrixLike, VectorLike
 from fastsvm._estimators.docs import public
 from fastsvm._estimators.kernel_machine import KernelMachine
-from fastsvm._model.model_kernels import KernelLike
 from fastsvm._model.streaming import only_column
+from fastsvm._parameters import with_constructor
 from fastsvm._solver.formulations import OneClass
 
 
 @public
+@with_constructor
 class OneClassSVM(KernelMachine):
     """Unsupervised detection of outliers and novelties.
 
@@ -33,25 +34,7 @@ class OneClassSVM(KernelMachine):
 
     _estimator_type = "outlier_detector"
     _formulation = OneClass
-
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        verbose: int = False,
-        max_iter: int = -1,
-        n_jobs: int | None = -1,
-        warm_start: bool = False,
-        max_time: float | None = None,
-    ) -> None:
-        self._store(locals())
+    nu: float = 0.5
 
     def fit(
         self, X: MatrixLike, y: VectorLike = None, sample_weight: VectorLike = None
@@ -73,12 +56,7 @@ class OneClassSVM(KernelMachine):
     def decision_function(self, X: MatrixLike) -> np.ndarray:
         """Return values that are negative for outliers.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
+        %(takes_X)s
         ndarray of shape (n_samples,)
         """
         return self._apply(X, only_column)
@@ -86,12 +64,7 @@ class OneClassSVM(KernelMachine):
     def score_samples(self, X: MatrixLike) -> np.ndarray:
         """Return `decision_function` before `offset_` is subtracted.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
+        %(takes_X)s
         ndarray of shape (n_samples,)
         """
         return self._apply(X, lambda values: only_column(values) + self.offset_)
@@ -99,12 +72,7 @@ class OneClassSVM(KernelMachine):
     def predict(self, X: MatrixLike) -> np.ndarray:
         """Return 1 for inliers, which include rows on the boundary, and -1 for outliers.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
+        %(takes_X)s
         ndarray of shape (n_samples,)
         """
         return self._apply(X, self._labels, signs_only=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from fastsvm._data.targets import (
     class_weights,
     weigh_classes,
 )
-from fastsvm._estimators.base import INPUT_ATTRIBUTES, available_if, stats_without_kernel
+from fastsvm._estimators.base import INPUT_ATTRIBUTES, available_if, fitted, stats_without_kernel
 from fastsvm._estimators.docs import public
 from fastsvm._estimators.linear_machine import LinearMachine
 from fastsvm._estimators.schema import State
@@ -30,7 +31,14 @@ from fastsvm._linear.primal import descend_primal
 from fastsvm._linear.progress import Progress
 from fastsvm._linear.sgd import Walk, descend_stochastically, sweep
 from fastsvm._model.pairs import class_pairs, class_scores, require_room_for_pairs, winners
-from fastsvm._parameters import NONE, POSITIVE, Seed, integer, one_of, random_source
+from fastsvm._parameters import (
+    NONE,
+    POSITIVE,
+    integer,
+    one_of,
+    random_source,
+    with_constructor,
+)
 from fastsvm._runtime.cores import thread_count
 from fastsvm._runtime.monitor import Monitor
 from fastsvm._runtime.threads import run_tasks
@@ -67,6 +75,7 @@ def _without_sgd(estimator: PrimalSVC) -> str | None:
 
 
 @public
+@with_constructor
 class PrimalSVC(LinearMachine, Classifier):
     """Minimise |w|^2 / 2 + C sum(hinge) directly, with an intercept that is not penalised.
 
@@ -100,26 +109,14 @@ class PrimalSVC(LinearMachine, Classifier):
         "tol": POSITIVE | NONE,
         "max_iter": integer(0) | NONE,
     }
-    solver: str
-    class_weight: ClassWeight
-    n_iter_: int
+    n_iter_: int = fitted()
     #: For each pair, the arrays of the `Walk` that `partial_fit` continues.
-    _walks: list[Any] | None = None
-
-    def __init__(
-        self,
-        C: float = 1.0,
-        solver: str = "lbfgs",
-        *,
-        tol: float | None = None,
-        max_iter: int | None = None,
-        class_weight: ClassWeight = None,
-        random_state: Seed = None,
-        verbose: int = False,
-        n_jobs: int | None = -1,
-        max_time: float | None = None,
-    ) -> None:
-        self._store(locals())
+    _walks: list[Any] | None = field(default=None, init=False)
+    C: float = field(default=1.0, kw_only=False)
+    solver: str = field(default="lbfgs", kw_only=False)
+    tol: float | None = None  # type: ignore[assignment]
+    max_iter: int | None = None  # type: ignore[assignment]
+    class_weight: ClassWeight = None
 
     def _stopping_rule(self) -> tuple[float, int]:
         tol, max_iter = _DEFAULT_STOPPING[self.solver]
@@ -128,14 +125,7 @@ class PrimalSVC(LinearMachine, Classifier):
     def fit(self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike = None) -> PrimalSVC:
         """Fit the model. If this fails or is interrupted, the previous fit stays whole.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-        y : array-like of shape (n_samples,)
-        sample_weight : array-like of shape (n_samples,), optional
-
-        Returns
-        -------
+        %(takes_X_y)s
         self
         """
         self._check_parameters()
@@ -266,12 +256,7 @@ class PrimalSVC(LinearMachine, Classifier):
     def decision_function(self, X: MatrixLike) -> np.ndarray:
         """Return the decision values, as SVC does with ``decision_function_shape="ovr"``.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
+        %(takes_X)s
         ndarray of shape (n_samples, n_classes), or (n_samples,) for two classes
         """
 
@@ -283,12 +268,7 @@ class PrimalSVC(LinearMachine, Classifier):
     def predict(self, X: MatrixLike) -> np.ndarray:
         """Return the class that wins the most pairs.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
+        %(takes_X)s
         ndarray of shape (n_samples,)
         """
         return self._apply(

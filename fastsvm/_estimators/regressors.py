@@ -9,9 +9,8 @@ from fastsvm._estimators.docs import public
 from fastsvm._estimators.kernel_machine import KernelMachine
 from fastsvm._estimators.rules import RULES
 from fastsvm._estimators.scores import Regressor
-from fastsvm._model.model_kernels import KernelLike
 from fastsvm._model.streaming import only_column
-from fastsvm._parameters import POSITIVE
+from fastsvm._parameters import POSITIVE, with_constructor
 from fastsvm._solver.formulations import EpsilonRegression, NuRegression
 
 
@@ -21,19 +20,14 @@ class KernelRegressor(KernelMachine, Regressor):
     def predict(self, X: MatrixLike) -> np.ndarray:
         """Return the predicted targets.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-            For a precomputed kernel, of shape (n_samples, n_training_samples).
-
-        Returns
-        -------
+        %(takes_X)s
         ndarray of shape (n_samples,)
         """
         return self._apply(X, only_column)
 
 
 @public
+@with_constructor
 class SVR(KernelRegressor):
     """Epsilon-support vector regression.
 
@@ -52,29 +46,12 @@ class SVR(KernelRegressor):
     """
 
     _formulation = EpsilonRegression
-
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        epsilon: float = 0.1,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        verbose: int = False,
-        max_iter: int = -1,
-        n_jobs: int | None = -1,
-        warm_start: bool = False,
-        max_time: float | None = None,
-    ) -> None:
-        self._store(locals())
+    C: float = 1.0
+    epsilon: float = 0.1
 
 
 @public
+@with_constructor
 class NuSVR(KernelRegressor):
     """Nu-support vector regression, which finds the width of its own tube.
 
@@ -95,23 +72,5 @@ class NuSVR(KernelRegressor):
 
     _formulation = NuRegression
     _rules = {**RULES, "C": POSITIVE}
-
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        C: float = 1.0,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        verbose: int = False,
-        max_iter: int = -1,
-        n_jobs: int | None = -1,
-        warm_start: bool = False,
-        max_time: float | None = None,
-    ) -> None:
-        self._store(locals())
+    nu: float = 0.5
+    C: float = 1.0

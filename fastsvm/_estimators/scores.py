@@ -37,14 +37,7 @@ class Classifier(Scored):
     def score(self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike = None) -> float:
         """Return the accuracy.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-        y : array-like of shape (n_samples,)
-        sample_weight : array-like of shape (n_samples,), optional
-
-        Returns
-        -------
+        %(takes_X_y)s
         float
         """
         return accuracy(self, X, y, sample_weight)
@@ -59,14 +52,7 @@ class Regressor(Scored):
     def score(self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike = None) -> float:
         """Return the coefficient of determination, R squared.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-        y : array-like of shape (n_samples,)
-        sample_weight : array-like of shape (n_samples,), optional
-
-        Returns
-        -------
+        %(takes_X_y)s
         float
         """
         predicted = self.predict(X)

@@ -13,13 +13,9 @@ from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
-import numpy as np
-
 Task = TypeVar("Task")
 
 _WAKING_NANOSECONDS = 1e5  # about what it takes to wake a thread and to wait for its end
-_PAGE_BYTES = 2**12  # the smallest page of any system
-_HUGE_PAGE_BYTES = 2**21  # Linux's, which one thread clears while the others wait
 _POLL_SECONDS = 0.1  # Windows delivers Ctrl-C only between waits
 
 _local = threading.local()
@@ -135,13 +131,3 @@ def checkpoint() -> None:
 def threads_for(nanoseconds: float, threads: int) -> int:
     """Return how many of `threads` a job of this length repays waking."""
     return max(1, min(threads, int(nanoseconds / _WAKING_NANOSECONDS)))
-
-
-def touch_pages(memory: np.ndarray, threads: int) -> None:
-    """Have the system supply fresh, flat `memory` now, a share on each thread. Its values are lost.
-
-    Threads that fill it side by side would each wait for the same huge page to be cleared.
-    """
-    if threads > 1 and memory.nbytes > _HUGE_PAGE_BYTES:
-        marks = memory[:: _PAGE_BYTES // memory.itemsize]
-        run_tasks(lambda share: share.fill(0), np.array_split(marks, threads), threads)

@@ -18,7 +18,7 @@ from fastsvm._compile.simd import (
 )
 from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.layout import Evaluator, Scratch, fill, whole_strips
-from fastsvm._runtime.threads import run_tasks, threads_for, touch_pages
+from fastsvm._runtime.threads import run_tasks, threads_for
 from fastsvm._solver.problem import Work
 from fastsvm._solver.row_cache import REQUEST, HeldRows, RowCache, look_up
 
@@ -61,9 +61,7 @@ class GradientUpdater:
     def _add_rows(self, requests: np.ndarray, work: Work) -> None:
         matrix, cached, length = self._matrix, self._cache.rows, len(self._products)
         missing = np.empty(len(requests), np.int64)
-        filled = len(self._cache.keys())
         misses = look_up(self._cache, requests, missing)
-        touch_pages(cached[filled : requests["slot"].max() + 1].ravel(), self._threads)
         work.cache_misses += misses
         work.cache_hits += len(requests) - misses
         work.kernel_evaluations += misses * len(self._ids)

@@ -6,6 +6,7 @@ Thousands of lasting objects would set off its full passes, which stop every thr
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -96,17 +97,21 @@ class ModelBuilder:
         self._intercept, self._sigmoids = np.zeros(pairs), np.zeros((pairs, 2))
         self._reports, self._spent = np.zeros(pairs, _REPORT), list[tuple[int, ...]]()
         self._held_out_values: np.ndarray | None = None
-        # With many pairs, each class's variables are made once and copied.
-        self._sides = {}
+        # With many pairs, each class's variables are made once for each sign and fold, and copied.
+        self._sides: dict[tuple[int, float, int], np.ndarray] = {}
         if len(index.members) > 4:
-            sides = {(c, sign) for sides in index.sides for c, sign, _ in sides}
-            folds = range(-1, self.problem_count - 1)
-            self._sides = {(*side, f): self._side(*side, f) for side in sides for f in folds}
+            rows, ends = (
+                np.concatenate(index.members),
+                [0, *itertools.accumulate(map(len, index.members))],
+            )
+            for sign, fold in itertools.product((1.0, -1.0), range(-1, self.problem_count - 1)):
+                variables = self._variables(rows, sign, fold)
+                for members, (start, stop) in enumerate(itertools.pairwise(ends)):
+                    self._sides[members, sign, fold] = variables[start:stop]
 
-    def _side(self, members: int, sign: float, fold: int) -> np.ndarray:
-        """Make one side's variables with a fold, or -1, held out."""
-        data, rows = self.data, self._index.members[members]
-        weights = data.weights[rows]
+    def _variables(self, rows: np.ndarray, sign: float, fold: int) -> np.ndarray:
+        """Make the variables of some rows, with a fold, or -1, held out."""
+        data, weights = self.data, self.data.weights[rows]
         if data.folds is not None and fold >= 0:
             weights = weights * (data.folds[rows] != fold)
         return self.formulation.variables(
@@ -117,9 +122,13 @@ class ModelBuilder:
         """Return the pair's problem, then those of its folds, which start from its solution."""
         sides, problems = self._index.sides[pair], []
         for fold in range(-1, self.problem_count - 1):
-            keys = [(c, sign, fold) for c, sign, _ in sides]
             variables = joined(
-                [self._sides[key] if self._sides else self._side(*key) for key in keys]
+                [
+                    self._sides[c, sign, fold]
+                    if self._sides
+                    else self._variables(self._index.members[c], sign, fold)
+                    for c, sign, _ in sides
+                ]
             )
             problem = self.formulation.problem(variables)
             problems.append(problem._replace(starts_from=fold + 1) if fold >= 0 else problem)

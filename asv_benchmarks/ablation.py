@@ -1,0 +1,91 @@
+"""Switch each special path off, and print how much slower the workloads that use it become.
+
+    FASTSVM_DATA=FOLDER python asv_benchmarks/ablation.py [WORDS ...]
+
+A path that pays nowhere should be deleted. Runs with and without it take turns.
+"""
+
+import math
+import sys
+import timeit
+from unittest import mock
+
+import numpy as np
+from benchmarks import workloads
+
+import fastsvm
+
+#: For each path: the constant or function that switches it off, its new value, a job, and
+#: workloads.
+PATHS = {
+    "shrinking in a batch": (
+        "_solver.batch._SHRINKS_FROM",
+        2**30,
+        "fit",
+        "letter svmguide1 reuters",
+    ),
+    "conjugate directions": (
+        "_solver.smo.plain_iterations",
+        lambda *_: 2**40,
+        "fit",
+        "cadata covtype-poly",
+    ),
+    "copying cached entries": (
+        "_solver.gradient._COPY_FROM_COST",
+        math.inf,
+        "fit",
+        "fashion-tops banking-halves",
+    ),
+    "a subsample's start": (
+        "_solver.driver.Solver._solve_subsample",
+        lambda *_: None,
+        "fit",
+        "a9a ijcnn1-nu cadata",
+    ),
+    "repeated rows": (
+        "_gram.kernel_matrix.representatives",
+        lambda X: np.arange(len(X)),
+        "fit",
+        "a9a w7a-oneclass",
+    ),
+    "probes before a recheck": (
+        "_solver.certificate._PROBES",
+        2**30,
+        "fit",
+        "cadata beijing-30k",
+    ),
+    "a stored Gram matrix": ("_training.schedule._STORE_FROM_COST", math.inf, "fit", "sector"),
+    "arrays as sparse rows": (
+        "_gram.matrices._SPARSE_FROM_SIZE",
+        math.inf,
+        "fit",
+        "covtype-poly covtype-large-c",
+    ),
+    "float32 predictions": (
+        "_model.kernel_model._ROUGH_FROM_ENTRIES",
+        math.inf,
+        "predict",
+        "a9a fashion",
+    ),
+}
+
+
+def slowdown(target, value, job, name):
+    data = workloads.load(name)
+    model = workloads.build(name, fastsvm).fit(data.X, data.y)
+    action = (
+        (lambda: model.fit(data.X, data.y)) if job == "fit" else lambda: model.predict(data.X_test)
+    )
+    on, off = [], []
+    while len(on) < 3 or sum(on) < 2:
+        on.append(timeit.timeit(action, number=1))
+        with mock.patch(f"fastsvm.{target}", value):
+            off.append(timeit.timeit(action, number=1))
+    return min(off) / min(on)
+
+
+if __name__ == "__main__":
+    for title, (*change, names) in PATHS.items():
+        if all(word in title for word in sys.argv[1:]):
+            found = (f"{name} {slowdown(*change, name):.2f}" for name in names.split())
+            print(f"| {title} | {', '.join(found)} |", flush=True)
