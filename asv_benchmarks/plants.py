@@ -25,7 +25,11 @@ def after(file, line, added):
 REGRESSIONS = {
     "a Python check of each row": (
         "predict-one-row",
-        after("_estimators/base.py", "        fitted = self.__dict__", "        assert X.any()"),
+        after(
+            "_estimators/base.py",
+            "        fitted = self.__dict__",
+            "        assert X.shape[0] and X.nonzero()[0].size",
+        ),
     ),
     "a scalar tail": (
         "decision-function",
@@ -55,14 +59,14 @@ REGRESSIONS = {
     ),
     "a smaller cache": (
         "fit-small-cache",
-        ("_estimators/kernel_machine.py", "2**30) * 2**20", "2**30) * 2**20 * 0.85"),
+        ("_estimators/kernel_machine.py", "2**30) * 2**20", "2**30) * 2**20 * 0.75"),
     ),
     "a serial loop": (
         "fit-dense",
         (
-            "_solver/working_set.py",
-            "        run_tasks(compute,",
-            "        threads = threads if len(ids) > 100 else 1\n        run_tasks(compute,",
+            "_solver/gradient.py",
+            "        run_tasks(add_piece,",
+            "        threads = threads if nanoseconds > 1e6 else 1\n        run_tasks(add_piece,",
         ),
     ),
     "a second scan of the text": (
@@ -70,7 +74,7 @@ REGRESSIONS = {
         after(
             "_files/rows.py",
             "    scanner.scan(content, start, stop, out)",
-            "    np.cumsum(content[start:stop:4])",
+            "    np.cumsum(content[start:stop:10])",
         ),
     ),
     "a header parsed again": (
@@ -86,12 +90,16 @@ REGRESSIONS = {
         after(
             "_estimators/kernel_machine.py",
             "    given = vars(estimator)",
-            "    estimator.__sklearn_clone__()",
+            "    estimator.__sklearn_clone__().__sklearn_clone__()",
         ),
     ),
     "a deep copy for each trial": (
         "search",
-        ("_search/evaluation.py", "copy.copy(job.estimator)", "copy.deepcopy(job.estimator)"),
+        (
+            "_search/evaluation.py",
+            "copy.copy(job.estimator)",
+            "copy.deepcopy(copy.deepcopy(job.estimator))",
+        ),
     ),
     "scores computed twice": (
         "linear-svr",

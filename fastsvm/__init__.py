@@ -4,7 +4,7 @@ from fastsvm import kernels, plot
 from fastsvm._compile.cache import open_for_imported_code as _open_cache
 from fastsvm._errors import ConvergenceWarning, NotFittedError
 from fastsvm._estimators.classifiers import SVC, NuSVC
-from fastsvm._estimators.linear import LinearSVC, LinearSVR
+from fastsvm._estimators.linear import LinearSVC, LinearSVR, l1_min_c
 from fastsvm._estimators.one_class import OneClassSVM
 from fastsvm._estimators.primal import PrimalSVC
 from fastsvm._estimators.regressors import SVR, NuSVR
@@ -32,6 +32,7 @@ __all__ = [
     "diagnose",
     "dump_svmlight_file",
     "kernels",
+    "l1_min_c",
     "load",
     "load_svmlight_file",
     "plot",

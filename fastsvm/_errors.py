@@ -25,6 +25,10 @@ class DataConversionWarning(UserWarning):
     """An input had to be reshaped."""
 
 
+class UndefinedMetricWarning(UserWarning):
+    """A score has no value on this data."""
+
+
 class FitFailedWarning(RuntimeWarning):
     """Some candidates of a search could not be fitted or scored."""
 

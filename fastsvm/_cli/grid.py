@@ -12,8 +12,9 @@ import numpy as np
 from fastsvm._cli.flags import Flag, UsageError, parse
 from fastsvm._cli.problem import TRAINING_FLAGS, load_problem
 from fastsvm._cli.validation import cross_validate
+from fastsvm._errors import warn
 from fastsvm._estimators.base import Fitted
-from fastsvm._files.streams import is_plain_file
+from fastsvm._files.streams import is_plain_file, writing
 from fastsvm._inspection.heat_map import draw_heat_map
 
 _USAGE = """grid [options] [training options] data_file
@@ -67,10 +68,10 @@ class _Scoreboard:
 
     def __init__(self) -> None:
         self.rates: dict[Point, float] = {}
+        self._leaders: list[Point] = []
 
     def best(self) -> dict[str, float]:
-        """Ties go to the smaller C, and then to the smaller gamma."""
-        point = min(self.rates, key=lambda p: (-self.rates[p], p[0] or 0, p[1] or 0))
+        (point,) = self._leaders
         values = {
             name: 2.0**exponent for name, exponent in zip("cg", point) if exponent is not None
         }
@@ -78,6 +79,9 @@ class _Scoreboard:
 
     def record(self, point: Point, rate: float, worker: str, out: IO[str] | None) -> None:
         self.rates[point] = rate
+        # Ties go to the smaller C, and then to the smaller gamma.
+        rivals = [*self._leaders, point]
+        self._leaders = [min(rivals, key=lambda p: (-self.rates[p], p[0] or 0, p[1] or 0))]
         given = {name: e for name, e in zip(("log2c", "log2g"), point) if e is not None}
         given["rate"] = rate
         best = ", ".join(f"{name}={value}" for name, value in self.best().items())
@@ -99,7 +103,8 @@ def _draw(path: str, rates: dict[Point, float]) -> None:
     axes = {name: [p[k] for p in rates] for k, name in enumerate(("log2(C)", "log2(gamma)"))}
     searched = {name: values for name, values in axes.items() if values[0] is not None}
     ax = draw_heat_map(None, searched, np.array(list(rates.values())), "accuracy, %")
-    ax.figure.savefig(path)
+    with writing(path) as file:
+        ax.figure.savefig(file, format=os.path.splitext(path)[1][1:] or "png")
 
 
 def _parameters_at(point: Point, estimator: Fitted) -> dict[str, float]:
@@ -113,6 +118,11 @@ def run(arguments: list[str]) -> None:
     points = [(c, g) for g in flags["-log2g"] for c in flags["-log2c"]]
     if points == [(None, None)] or flags["-s"] > 2:
         raise UsageError("grid searches C, gamma or both for accuracy, so not with -s 3 or -s 4.")
+    for fixed, searched in ("-c", "-log2c"), ("-g", "-log2g"):
+        if fixed in arguments and flags[searched] != [None]:
+            warn(
+                f"{fixed} is ignored, since that value is searched. To fix it, add {searched} null."
+            )
     usual, problem = os.path.basename(path) + ".out", load_problem(flags, path)
     board, resume = _Scoreboard(), flags["-resume"]
     if resume:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from numba.core import event
 
@@ -40,6 +43,27 @@ class _Announcer(event.Listener):
         pass
 
 
+class _Terminated(BaseException):
+    """Unwinds a command, so that its drafts are removed. Its argument is the signal."""
+
+
+@contextlib.contextmanager
+def _unwinding_on_termination() -> Iterator[None]:
+    def terminate(number: int, _: object) -> None:
+        raise _Terminated(number)
+
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [n for n in numbers if is_main and signal.getsignal(n) == signal.SIG_DFL]
+    try:
+        for number in numbers:
+            signal.signal(number, terminate)
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
 def _show_warning(message: object, *_: object, **__: object) -> None:
     print(f"fastsvm: warning: {message}", file=sys.stderr)
 
@@ -55,7 +79,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     announcer = _Announcer(command == "demo" or sys.stderr.isatty())
     try:
-        with warnings.catch_warnings(), event.install_listener("numba:compile", announcer):
+        with (
+            warnings.catch_warnings(),
+            event.install_listener("numba:compile", announcer),
+            _unwinding_on_termination(),
+        ):
             warnings.showwarning = _show_warning
             importlib.import_module(f"fastsvm._cli.{command}").run(rest)
     except HelpShown:
@@ -63,6 +91,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except _Terminated as termination:  # end by the same signal, as the sender expects
+        signal.raise_signal(termination.args[0])
     except KeyboardInterrupt:
         print(f"fastsvm {command}: interrupted", file=sys.stderr)
         return 130

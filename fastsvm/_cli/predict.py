@@ -11,6 +11,7 @@ from fastsvm._cli.flags import Flag, parse, switch, up_to
 from fastsvm._cli.validation import LAPLACE, regression_figures
 from fastsvm._data.checks import Rows
 from fastsvm._data.matrix import Csr
+from fastsvm._errors import warn
 from fastsvm._files.conversion import to_libsvm
 from fastsvm._files.data import read_data
 from fastsvm._files.libsvm import DENSITY_MARKS, REGRESSORS, LibsvmModel
@@ -90,11 +91,21 @@ def run(arguments: list[str]) -> None:
         messages.append("Model supports probability estimates, but disabled in prediction.")
     if flags["-b"] and stored.svm_type in REGRESSORS:
         messages.append(f"{LAPLACE}{stored.spread[0]:g}")
-    X, y, _ = read_data(test_path)
+    X, y, blame = read_data(test_path)
     predicted, chances = _predict(stored, X.with_width(max(X.shape[1], 1)), flags["-b"])
     with writing(output_path) as file:
         file.write("".join(f"{line}\n" for line in _lines(stored, predicted, chances)).encode())
-    if not np.isnan(y[0]):
+    fractions = np.flatnonzero(y % 1 > 0)
+    if stored.svm_type not in REGRESSORS and len(fractions):
+        warn(
+            str(
+                blame(
+                    fractions[0],
+                    f"the label {y[fractions[0]]:g} is no class, so there is no accuracy.",
+                )
+            )
+        )
+    elif not np.isnan(y[0]):
         messages.append(_results(stored, predicted, y))
     if messages and not flags["-q"]:
         print("\n".join(messages))

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import sys
+from collections import deque
 from typing import IO, NamedTuple
 
 import numpy as np
 
 from fastsvm._cli.flags import Flag, UsageError, number, parse
-from fastsvm._cli.problem import read_labelled
 from fastsvm._data.matrix import Csr
 from fastsvm._data.statistics import column_ranges
 from fastsvm._errors import warn
+from fastsvm._files.data import read_data
 from fastsvm._files.rows import write_rows
 from fastsvm._files.scanner import LARGEST_INDEX
 from fastsvm._files.streams import plain_text, read_bytes, writing
@@ -67,13 +69,18 @@ def _write_ranges(file: IO[bytes], x: Scaling, y: Scaling | None) -> None:
     file.write("".join(f"{line}\n" for line in lines).encode())
 
 
+def _vet_ranges(start: bytes, path: str) -> None:
+    if plain_text(start, path, is_whole=False).split()[:1] not in ([], [b"x"], [b"y"]):
+        raise ValueError(f"{path}, line 1: expected the 'x' line of a range file.")
+
+
 def _read_ranges(path: str) -> tuple[Scaling, Scaling | None]:
-    text = plain_text(read_bytes(path), path).decode(errors="replace")
-    lines = [(k + 1, line.split()) for k, line in enumerate(text.split("\n")) if line.strip()]
+    text = plain_text(read_bytes(path, _vet_ranges), path).decode(errors="replace")
+    lines = deque((k + 1, line.split()) for k, line in enumerate(text.split("\n")) if line.strip())
     lines.append((text.count("\n") + 1, []))
 
     def take(count: int, what: str) -> list[float]:
-        at, words = lines.pop(0)
+        at, words = lines.popleft()
         try:
             numbers = [float(word) for word in words]
         except ValueError:
@@ -90,10 +97,11 @@ def _read_ranges(path: str) -> tuple[Scaling, Scaling | None]:
         del lines[0]
         (lower, upper), (least, greatest) = take(2, "two limits"), take(2, "the labels' range")
         y = Scaling(lower, upper, np.zeros(1), np.array([least]), np.array([greatest]))
-    if (start := lines.pop(0))[1] != ["x"]:
+    if (start := lines.popleft())[1] != ["x"]:
         raise ValueError(f"{path}, line {start[0]}: expected the 'x' line of a range file.")
     lower, upper = take(2, "two limits")
-    columns, lows, highs = np.reshape([take(3, "'index min max'") for _ in lines[1:]], (-1, 3)).T
+    ranges = [take(3, "'index min max'") for _ in range(len(lines) - 1)]
+    columns, lows, highs = np.reshape(ranges, (-1, 3)).T
     if len(set(columns)) < len(columns):
         raise ValueError(f"{path}: an index is repeated.")
     return _varying(Scaling(lower, upper, columns.astype(np.int64), lows, highs)), y
@@ -121,7 +129,10 @@ def _print_rows(X: Csr, y: np.ndarray, scaling: Scaling) -> None:
     step, written = 1 + _CHUNK_VALUES // (len(filling) + len(X.data) // len(X) + 1), 0
     for start in range(0, len(X), step):
         rows = _scaled(X[start : start + step], scaling, filling)
-        labels = (f"{label:.17g}" for label in y[start : start + step].tolist())
+        labels = (
+            "" if math.isnan(label) else f"{label:.17g}"
+            for label in y[start : start + step].tolist()
+        )
         write_rows(sys.stdout.buffer, labels, rows, 0, "{:g}".format, " \n")
         written += len(rows.data)
     sys.stdout.flush()
@@ -140,7 +151,10 @@ def run(arguments: list[str]) -> None:
         raise UsageError("inconsistent lower/upper specification")
     if flags["-r"] and flags["-s"]:
         raise UsageError("cannot use -r and -s simultaneously")
-    X, y, _ = read_labelled(path)
+    X, y, blame = read_data(path)
+    has_labels = not np.isnan(y[0])
+    if flags["-y"] and not has_labels:
+        raise blame(0, "the rows have no labels for -y to scale.")
     features = _varying(Scaling(flags["-l"], flags["-u"], *column_ranges(X)))
     labels = flags["-y"] and Scaling(flags["-y"][0], flags["-y"][1], *column_ranges(y[:, None]))
     if flags["-r"]:
@@ -154,4 +168,4 @@ def run(arguments: list[str]) -> None:
     if flags["-s"]:
         with writing(flags["-s"]) as file:
             _write_ranges(file, features, labels)
-    _print_rows(X, labels.apply(y, np.zeros(len(y), int)) if labels else y, features)
+    _print_rows(X, labels.apply(y, np.zeros(len(y), int)) if labels and has_labels else y, features)

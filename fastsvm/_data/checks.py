@@ -46,12 +46,14 @@ def as_numbers(values: MatrixLike, name: str) -> np.ndarray:
     """Convert to C-ordered float64, copying only if need be."""
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}.")
+    if values.dtype.kind in "mM" and np.isnat(values).any():
+        raise ValueError(f"Input {name} contains NaT (a missing value). Remove or impute it.")
     try:
         return plain(values, np.float64)
     except ValueError as error:
         raise ValueError(f"{name} must be numeric: {error}") from None
     except TypeError as error:
-        if "NAType" in str(error):
+        if "NAType" in str(error) or "NaTType" in str(error):
             raise ValueError(f"Input {name} contains NaN (a missing value).") from None
         raise TypeError(f"{name} must be numeric: {error}") from None
 
@@ -114,9 +116,38 @@ def _unconverted(X: MatrixLike) -> Csr | Narrow | None:
     return rows if rows.is_canonical() else None
 
 
-def _as_array(X: MatrixLike) -> np.ndarray:
-    if np.ma.isMaskedArray(X) and np.ma.is_masked(X):
-        raise ValueError("Input X has masked values. Remove or impute them.")
+def require_unmasked(values: MatrixLike, name: str) -> None:
+    """Refuse masked values, in an array or in a list's items, which a conversion would expose."""
+    masked = sys.modules.get("numpy.ma")
+    parts = values if isinstance(values, (list, tuple)) else [values]
+    if masked and any(isinstance(p, masked.MaskedArray) and masked.is_masked(p) for p in parts):
+        raise ValueError(f"Input {name} has masked values. Remove or impute them.")
+
+
+def _sparse_frame(X: MatrixLike) -> Csr | None:
+    """Return a pandas frame as sparse rows, if most of its columns store only their non-zeros."""
+    if not hasattr(type(X), "iloc") or X.ndim != 2:
+        return None
+    fills = [getattr(dtype, "fill_value", None) for dtype in X.dtypes]
+    is_stored = [
+        isinstance(fill, (int, float, np.number, np.bool_)) and fill == 0 for fill in fills
+    ]
+    if 2 * sum(is_stored) <= len(is_stored):
+        return None
+    rows, values = [], []
+    for (_, column), is_sparse_column in zip(X.items(), is_stored):
+        array = column.array
+        numbers = as_numbers(array.sp_values if is_sparse_column else np.asarray(array), "X")
+        rows.append(array.sp_index.indices if is_sparse_column else np.flatnonzero(numbers))
+        values.append(numbers if is_sparse_column else numbers[rows[-1]])
+    columns = np.repeat(np.arange(len(rows)), [len(part) for part in rows])
+    return Csr.from_entries(np.concatenate(rows), columns, np.concatenate(values), X.shape)
+
+
+def _as_array(X: MatrixLike) -> Matrix:
+    require_unmasked(X, "X")
+    if (sparse := _sparse_frame(X)) is not None:
+        return sparse
     try:
         return np.asarray(X)
     except ValueError as error:
@@ -171,37 +202,6 @@ class Rows:
         for run in runs(X):
             self.run(run.start, run.stop)
         return X
-
-
-class Objects:
-    """Samples that only a Python kernel understands, such as strings or graphs."""
-
-    def __init__(self, X: MatrixLike) -> None:
-        self._X = np.fromiter(X, object, len(X))
-        self.shape: tuple[int, ...] = self._X.shape
-        if len(X) == 0:
-            raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
-
-    def run(self, start: int, stop: int) -> np.ndarray:
-        """Return the samples from `start` up to `stop`."""
-        return self._X[start:stop]
-
-    def whole(self) -> np.ndarray:
-        """Return all the samples."""
-        return self._X
-
-
-def rows_or_objects(X: MatrixLike) -> Rows | Objects:
-    """Open X for a Python kernel: as numbers if it is a table of them."""
-    if is_sparse(X) or isinstance(X, Csr):
-        return Rows(X)
-    try:
-        array = np.asarray(X)
-    except ValueError:
-        return Objects(X)
-    if array.ndim == 0 or (array.ndim == 2 and array.dtype.kind in "biufc"):
-        return Rows(array)
-    return Objects(X if isinstance(X, (list, tuple)) else array)
 
 
 def check_matrix(X: MatrixLike) -> Matrix:

@@ -11,6 +11,7 @@ from fastsvm._data.matrix import (
     Matrix,
     Narrow,
     Samples,
+    is_table,
     read_only,
     run_length,
     runs,
@@ -83,7 +84,7 @@ def representatives(X: Matrix | Narrow) -> np.ndarray:
 def data_hashes(X: Samples, y: np.ndarray, weights: np.ndarray) -> dict[str, int]:
     """Return hashes by which training data can be recognised."""
     return {
-        "X": fingerprint(X) if len(X.shape) == 2 else len(X),
+        "X": fingerprint(X) if is_table(X) else len(X),
         "y": fingerprint(y * (weights > 0)),
         "sample_weight": fingerprint(weights),
     }

@@ -151,6 +151,11 @@ class Narrow:
         return self[:]
 
 
+def is_table(X: Samples) -> bool:
+    """Whether X is in one of these layouts, and not just whatever a Python kernel takes."""
+    return isinstance(X, (np.ndarray, Csr, Narrow)) and len(X.shape) == 2
+
+
 def run_length(X: Matrix | Narrow) -> int:
     """Return how many of X's rows make a small temporary."""
     values = len(X.data) if isinstance(X, Csr) else X.shape[0] * X.shape[1]
@@ -166,6 +171,18 @@ def runs(X: Matrix | Narrow) -> list[slice]:
 def as_dense(X: Matrix | Narrow) -> np.ndarray:
     """Return `X` as an array."""
     return X if isinstance(X, np.ndarray) else X.toarray()
+
+
+def dense_columns(X: Matrix, columns: np.ndarray) -> np.ndarray:
+    """Return some columns as an array, in memory that does not grow with X's width."""
+    if not isinstance(X, Csr):
+        return X.take(columns, axis=1)
+    distinct, places = np.unique(columns, return_inverse=True)
+    found = np.minimum(np.searchsorted(distinct, X.indices), len(distinct) - 1)
+    is_wanted = distinct[found] == X.indices
+    table = np.zeros((len(X), len(distinct)))
+    table[X.entry_rows()[is_wanted], found[is_wanted]] = X.data[is_wanted]
+    return table.take(places, axis=1)
 
 
 def as_csr(X: Matrix | Narrow) -> Csr:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastsvm._data.checks import densified, finite_vector
+from fastsvm._data.checks import densified, finite_vector, require_unmasked
 from fastsvm._data.matrix import VectorLike
 from fastsvm._errors import DataConversionWarning, warn
 
@@ -18,7 +19,10 @@ def check_vector(y: VectorLike, count: int) -> np.ndarray:
     """Return `y` as an array with one item for each of `count` rows."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    y = np.asarray(densified(y))
+    require_unmasked(y, "y")
+    given, y = y, np.asarray(densified(y))
+    if y.dtype.kind in "US" and isinstance(given, (list, tuple)):  # NumPy has made text of it all
+        require_labels(np.array(given, object).ravel(), must_be_whole=False)
     if y.ndim == 2 and y.shape[1] == 1:
         message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
         warn(message, DataConversionWarning)
@@ -37,23 +41,51 @@ def check_targets(y: VectorLike, count: int) -> np.ndarray:
     return finite_vector(check_vector(y, count), "y")
 
 
+def _is_missing(label: object) -> bool:
+    try:
+        return label is None or bool(label != label)
+    except (TypeError, ArithmeticError):  # pandas's NA and a signalling NaN cannot be compared
+        return True
+
+
+def require_labels(y: np.ndarray, must_be_whole: bool = True) -> None:
+    """Refuse a missing label, however it is spelled, and a number with a fraction."""
+    if y.dtype.kind in "OT":
+        labels = y.tolist()
+        if set(map(type, labels)) <= {str, int, bool}:
+            return
+        missing = [row for row, label in enumerate(labels) if _is_missing(label)]
+        is_number = [
+            isinstance(label, numbers.Number) and not isinstance(label, numbers.Integral)
+            for label in labels
+        ]
+        fractional = np.where(is_number, y.astype(object), 0)
+    else:
+        missing = np.flatnonzero(np.isnat(y)).tolist() if y.dtype.kind in "mM" else []
+        fractional = y if y.dtype.kind in "fc" else np.empty(0)
+    if missing:
+        raise ValueError(
+            f"Input y contains NaN: the label of row {missing[0]} is missing ({y[missing[0]]!r}). "
+            "Remove the rows that have no label."
+        )
+    if len(fractional) and must_be_whole:
+        values = finite_vector(fractional, "y")
+        if len(rows := np.flatnonzero(values != np.trunc(values))):
+            raise ValueError(
+                f"Unknown label type: continuous (y[{rows[0]}] is {y[rows[0]]}). "
+                "A classifier needs discrete classes; use a regressor for a continuous target."
+            )
+
+
 def check_labels(y: VectorLike, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted classes, and each row's place among them."""
     y = check_vector(y, count)
-    numeric = y.dtype.kind in "fc" or (y.dtype == object and all(isinstance(v, float) for v in y))
-    numbers = finite_vector(y, "y") if numeric else np.empty(0)
-    if (fractions := np.flatnonzero(numbers != np.trunc(numbers))).size:
-        raise ValueError(
-            f"Unknown label type: continuous (y[{fractions[0]}] is {y[fractions[0]]}). "
-            "A classifier needs discrete classes; use a regressor for a continuous target."
-        )
+    require_labels(y)
     if y.dtype.kind in "biuf":  # `unique` would sort the places, which is slow with few classes
         classes = np.unique(y)
         return classes, classes.searchsorted(np.asarray(y))
     try:
         classes, codes = np.unique(y, return_inverse=True)
-        if (classes != classes).any():
-            raise ValueError("Input y contains NaN. Remove the rows that have no label.")
     except TypeError:
         kinds = sorted({type(label).__name__ for label in y})
         raise ValueError(
@@ -66,6 +98,7 @@ def check_weights(sample_weight: VectorLike, count: int) -> np.ndarray:
     """Return a new array with each row's weight; a negative one counts as zero."""
     if sample_weight is None:
         return np.ones(count)
+    require_unmasked(sample_weight, "sample_weight")
     weights = np.asarray(sample_weight)
     weights = np.full(count, weights) if weights.ndim == 0 else weights
     if weights.shape != (count,):

@@ -8,7 +8,8 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from fastsvm._data.checks import Objects, Rows
+from fastsvm._data.checks import Rows
+from fastsvm._data.given import Unchecked
 from fastsvm._data.matrix import MatrixLike
 from fastsvm._errors import NotFittedError, compatible
 from fastsvm._estimators import schema
@@ -77,7 +78,7 @@ class Estimator(SklearnGlue):
                 f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
             )
 
-    def _open(self, X: MatrixLike) -> Rows | Objects:
+    def _open(self, X: MatrixLike) -> Rows | Unchecked:
         return Rows(X)
 
     def _describe_input(self, X: MatrixLike, shape: tuple[int, ...]) -> State:
@@ -86,7 +87,7 @@ class Estimator(SklearnGlue):
         names = feature_names(X)
         return attributes if names is None else {**attributes, "feature_names_in_": names}
 
-    def _open_for_prediction(self, X: MatrixLike) -> Rows | Objects:
+    def _open_for_prediction(self, X: MatrixLike) -> Rows | Unchecked:
         self._require_fitted()
         fitted = self.__dict__
         if type(X) is not np.ndarray or "feature_names_in_" in fitted:
@@ -135,7 +136,7 @@ def from_untrusted_state(kind: type[Estimator], state: State) -> Estimator:
     estimator = kind.__new__(kind)
     estimator.__setstate__(state)
     estimator._check_parameters()
-    names = {*INPUT_ATTRIBUTES, "fit_stats_", "n_iter_", *kind._stored}
+    names = {*INPUT_ATTRIBUTES, "fit_stats_", "n_iter_", "_requests", *kind._stored}
     if kind._estimator_type == "classifier":
         names |= {"classes_", "class_weight_"} if "_model" in names else {"classes_"}
     schema.require_sound(vars(estimator), names, kind._is_one_against_one)

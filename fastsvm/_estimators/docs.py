@@ -90,6 +90,8 @@ fit_stats_ : named tuple
     "kernel_attributes": """
 support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_ : arrays
     The model, in scikit-learn's layout. `coef_` needs the linear kernel.
+gamma_ : float
+    The number that `gamma` became.
 n_iter_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
     As in scikit-learn.
 fit_stats_ : named tuple

@@ -12,10 +12,13 @@ _MOST_NAMES_SHOWN = 5  # as in scikit-learn's message
 
 def feature_names(X: MatrixLike) -> np.ndarray | None:
     """Return a data frame's column names, if they are strings."""
-    columns = getattr(X, "columns", None)
-    if columns is None:
+    # A frame also offers each column as an attribute, so only its class can say what it has.
+    if hasattr(type(X), "column_names"):
+        names = list(X.column_names)
+    elif hasattr(type(X), "columns") or "columns" in getattr(X, "__dict__", ()):
+        names = list(X.columns)
+    else:
         return None
-    names = list(getattr(X, "column_names", columns))
     strings = sum(isinstance(name, str) for name in names)
     if 0 < strings < len(names):
         raise TypeError(

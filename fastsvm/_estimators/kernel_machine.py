@@ -6,7 +6,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from fastsvm._data.checks import Objects, Rows
+from fastsvm._data.checks import Rows
+from fastsvm._data.given import Unchecked
 from fastsvm._data.matrix import Csr, MatrixLike, VectorLike, read_only
 from fastsvm._estimators.base import Estimator, fitted
 from fastsvm._estimators.schema import FitStats, State
@@ -63,8 +64,8 @@ class KernelMachine(Estimator):
         data, fit, seconds = fit_model(spec, X, y, sample_weight, previous)
         return adopt(self, data, fit, X, seconds)
 
-    def _open(self, X: MatrixLike) -> Rows | Objects:
-        return self._model.kernel.open(X)
+    def _open(self, X: MatrixLike) -> Rows | Unchecked:
+        return self._model.kernel.open(X, self._model.vectors)
 
     def _objection_to_width(self, width: int) -> str | None:
         if self._model.libsvm is not None:  # such a file does not record the width
@@ -80,6 +81,14 @@ class KernelMachine(Estimator):
         if model.libsvm is not None:
             model, rows = model.aligned_with(rows)
         return model.apply(rows, finish, self.n_jobs, signs_only)
+
+    @property
+    def gamma_(self) -> float:
+        """The number that `gamma` became; only for a kernel that has one."""
+        gamma = getattr(model_of(self).kernel.parameter, "gamma", None)
+        if gamma is None:
+            raise AttributeError("gamma_ is only available when the kernel has a gamma.")
+        return float(gamma)
 
     @property
     def support_(self) -> np.ndarray:
@@ -164,7 +173,7 @@ def model_of(estimator: KernelMachine) -> KernelModel:
     return estimator._model
 
 
-def open_rows(estimator: KernelMachine, X: MatrixLike) -> Rows | Objects:
+def open_rows(estimator: KernelMachine, X: MatrixLike) -> Rows | Unchecked:
     """Check X against what a fitted estimator was trained on."""
     return estimator._open_for_prediction(X)
 

@@ -30,7 +30,7 @@ from fastsvm._linear.loss import Loss
 from fastsvm._linear.primal import descend_primal
 from fastsvm._linear.progress import Progress
 from fastsvm._model.streaming import only_column
-from fastsvm._parameters import one_of, with_constructor
+from fastsvm._parameters import BOOLEAN, POSITIVE, one_of, with_constructor
 
 _DUAL_PASSES = 30  # the work, in passes over the data, after which Newton's method finishes
 
@@ -170,8 +170,12 @@ class LinearSVC(PenalisedIntercept, Classifier):
         """
 
         def labels(values: np.ndarray) -> np.ndarray:
+            if len(self.classes_) != max(values.shape[1], 2):
+                raise ValueError(
+                    f"coef_ has {values.shape[1]} rows, for {len(self.classes_)} classes."
+                )
             codes = values.argmax(axis=1) if values.shape[1] > 1 else values[:, 0] > 0
-            return self.classes_.take(codes)
+            return np.asarray(self.classes_).take(codes)
 
         return self._apply(X, labels)
 
@@ -183,7 +187,7 @@ class LinearSVC(PenalisedIntercept, Classifier):
         self
         """
         self._require_fitted()
-        self.coef_ = Csr.from_dense(self.densify().coef_).to_scipy()
+        self.coef_ = Csr.from_dense(np.asarray(self.densify().coef_)).to_scipy()
         return self
 
     def densify(self) -> LinearSVC:
@@ -250,3 +254,40 @@ class LinearSVR(PenalisedIntercept, Regressor):
         ndarray of shape (n_samples,)
         """
         return self._apply(X, only_column)
+
+
+def l1_min_c(
+    X: MatrixLike,
+    y: VectorLike,
+    *,
+    loss: str = "squared_hinge",
+    fit_intercept: bool = True,
+    intercept_scaling: float = 1.0,
+) -> float:
+    """Return the C up to which an L1-penalised classifier without class weights is all zeros.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+    y : array-like of shape (n_samples,)
+    loss : {"squared_hinge", "log"}, default="squared_hinge"
+        That of `LinearSVC`, or of logistic regression.
+    fit_intercept, intercept_scaling
+        As for `LinearSVC`.
+
+    Returns
+    -------
+    float
+    """
+    one_of("squared_hinge", "log").check(l1_min_c, "loss", loss)
+    BOOLEAN.check(l1_min_c, "fit_intercept", fit_intercept)
+    POSITIVE.check(l1_min_c, "intercept_scaling", intercept_scaling)
+    design = Design(check_matrix(X), intercept_scaling if fit_intercept else 0.0)
+    classes, codes = check_labels(y, design.count)
+    # At w = 0 the loss's gradient is C X'y times 2 or 1 / 2, and w stays there until that exceeds
+    # 1.
+    signs = (np.where(codes == k, 1.0, -1.0) for k in range(len(classes)))
+    steepest = max(float(np.abs(design.combine(own)).max()) for own in signs)
+    if steepest == 0:
+        raise ValueError("Ill-posed l1_min_c calculation: every C gives zero weights on this data.")
+    return (0.5 if loss == "squared_hinge" else 2.0) / steepest

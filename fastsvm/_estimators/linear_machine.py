@@ -52,6 +52,9 @@ class LinearMachine(Estimator):
     coef_: MatrixLike = fitted()
     intercept_: MatrixLike = fitted()
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return "coef_" in vars(self)  # which users may have set by hand
+
     def _stopping_rule(self) -> tuple[float, int]:
         return float(self.tol), int(self.max_iter)
 

@@ -272,5 +272,5 @@ class PrimalSVC(LinearMachine, Classifier):
         ndarray of shape (n_samples,)
         """
         return self._apply(
-            X, lambda values: self.classes_.take(winners(values, len(self.classes_)))
+            X, lambda values: np.asarray(self.classes_).take(winners(values, len(self.classes_)))
         )

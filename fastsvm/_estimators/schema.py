@@ -2,8 +2,8 @@
 
 A state is {"version", "parameters", "attributes"} in plain values, free of the package's private
 classes. A fit can set only the attributes that `FITTED` lists. Those that users have added
-themselves are stored as they are. To change the schema, raise `STATE_VERSION`, migrate earlier
-states in `restored`, and add fixtures.
+themselves are stored as they are. An addition that leaves every earlier state valid needs only a
+fixture. For any other change, raise `STATE_VERSION` and migrate earlier states in `restored`.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastsvm._data.checks import is_sparse
+from fastsvm._data.given import Given
 from fastsvm._data.matrix import Csr
 from fastsvm._model.kernel_model import KernelModel, LibsvmOrigin, Training
 from fastsvm._model.model_kernels import model_kernel
@@ -110,6 +111,7 @@ def _is_libsvm_origin(origin: LibsvmOrigin, sizes: Sizes) -> bool:
         and origin.first_index in (0, 1)
         and any(_is_array(origin.spread, np.float64, length) for length in (0, 1, 10))
         and _is_array(order, np.int64, sizes.classes)
+        and any(origin.is_stated is value for value in (None, True))
         and np.array_equal(np.sort(order), np.arange(sizes.classes))
     )
 
@@ -159,8 +161,10 @@ FITTED: dict[str, Callable[[Any, Sizes], object]] = {
         np.asarray(value), np.float64, *[sizes.planes] * np.ndim(value)
     ),
     "_walks": _are_walks,
+    # What `set_fit_request` and its kind have been told.
+    "_requests": lambda value, _: all(type(aliases) is dict for aliases in value.values()),
 }
-_OPTIONAL = {"feature_names_in_", "_walks"}
+_OPTIONAL = {"feature_names_in_", "_walks", "_requests"}
 _MODEL_FIELDS = [
     "support",
     "vectors",
@@ -178,6 +182,8 @@ def _stored_model(model: KernelModel) -> State:
     fields = {"kernel": model.kernel.parameter} | {
         name: getattr(model, name) for name in _MODEL_FIELDS
     }
+    if isinstance(model.vectors, Given):  # only a pickle can hold a Python kernel's own samples
+        fields["vectors"] = model.vectors.value, model.vectors.shape[1:]
     stored: State = {
         "_model": {k: dict(vars(v)) if isinstance(v, Csr) else v for k, v in fields.items()}
     }
@@ -195,6 +201,8 @@ def _restored_model(attributes: State, formulation: type[Formulation]) -> Kernel
         k: Csr(**v) if isinstance(v, dict) else v for k, v in attributes["_model"].items()
     }
     fields["kernel"] = model_kernel(fields["kernel"])
+    if fields["kernel"].holds_gil and isinstance(fields["vectors"], tuple):
+        fields["vectors"] = Given(*fields["vectors"])
     libsvm, record = attributes.pop("_from_libsvm", None), attributes.pop("_trained_on", None)
     training = record and Training(
         formulation(*(record[name] for name in _FORMULATION)),

@@ -7,7 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from fastsvm._data.matrix import MatrixLike, VectorLike
-from fastsvm._data.targets import check_targets, check_vector, check_weights
+from fastsvm._data.targets import check_targets, check_vector, check_weights, require_labels
+from fastsvm._errors import UndefinedMetricWarning, warn
 from fastsvm._estimators.base import Fitted
 from fastsvm._estimators.sklearn_glue import Scored
 
@@ -15,6 +16,7 @@ from fastsvm._estimators.sklearn_glue import Scored
 def labels_like(predicted: np.ndarray, y: VectorLike) -> np.ndarray:
     """Return the true labels, once they are known to be comparable with the predicted ones."""
     y = check_vector(y, len(predicted))
+    require_labels(y)
     if isinstance(y[0], str) != isinstance(predicted[0], str):
         raise ValueError(f"y has labels like {y[0]!r}, but the classes are like {predicted[0]!r}.")
     return y
@@ -57,6 +59,11 @@ class Regressor(Scored):
         """
         predicted = self.predict(X)
         y, weights = check_targets(y, len(predicted)), check_weights(sample_weight, len(predicted))
+        if len(y) < 2:
+            warn(
+                "R^2 score is not well-defined with less than two samples.", UndefinedMetricWarning
+            )
+            return float("nan")
         residual = np.average((y - predicted) ** 2, weights=weights)
         spread = np.average((y - np.average(y, weights=weights)) ** 2, weights=weights)
         return float(1 - residual / spread) if spread else float(residual == 0)

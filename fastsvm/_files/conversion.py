@@ -69,13 +69,20 @@ def to_libsvm(estimator: Fitted, advice: str) -> LibsvmModel:
     return LibsvmModel(svm_type, model, labels, origin.spread)
 
 
-def from_libsvm(stored: LibsvmModel) -> KernelMachine:
+def from_libsvm(stored: LibsvmModel, zero_based: bool | str) -> KernelMachine:
     """Return the estimator of a model file. Parameters that the file lacks keep their defaults."""
     svm_type, model, labels, spread = stored
     if len(labels) == 1:
         raise ValueError("The model has only one class, so it is not a classifier.")
-    first = int(model.kernel.is_pairwise or model.vectors.indices.min(initial=1) > 0)
-    model, origin = _renumbered(model, -first), LibsvmOrigin(first, spread)
+    has_zero = not model.kernel.is_pairwise and model.vectors.indices.min(initial=1) == 0
+    if has_zero and not zero_based:
+        raise ValueError("The model uses index 0, but zero_based=False.")
+    is_stated = not isinstance(zero_based, str)
+    first = int(model.kernel.is_pairwise or not (zero_based if is_stated else has_zero))
+    model, origin = (
+        _renumbered(model, -first),
+        LibsvmOrigin(first, spread, is_stated=is_stated or None),
+    )
     estimator, attributes = ESTIMATORS[svm_type](kernel="precomputed"), dict[str, Any](n_iter_=0)
     if not model.kernel.is_pairwise:
         name = next(

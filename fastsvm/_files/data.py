@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -10,7 +11,8 @@ import numpy as np
 from fastsvm._data.checks import check_matrix
 from fastsvm._data.matrix import Csr, MatrixLike, VectorLike
 from fastsvm._data.targets import check_targets
-from fastsvm._files.rows import Text, exactly, parse_rows, write_rows
+from fastsvm._files.faults import Text
+from fastsvm._files.rows import exactly, parse_rows, write_rows
 from fastsvm._files.scanner import LARGEST_INDEX
 from fastsvm._files.streams import PathOrFile, name_of, plain_text, read_bytes, writing
 from fastsvm._parameters import BOOLEAN, NONE, integer, one_of
@@ -21,9 +23,16 @@ Blame: TypeAlias = Callable[[int, str], ValueError]
 _MOST_DENSE_VALUES = 2**30  # 8 GB, which one large index in a small file could ask for
 
 
+def _vet_rows(start: bytes, name: str) -> None:
+    """Parse the whole lines at the start of a file, or a part of a line that cannot be a row."""
+    text = plain_text(start, name, is_whole=False)
+    is_begun = re.match(rb"[-+.\d\s:eEqid]*(#|$)", text)  # as the first part of a long line is
+    parse_rows(Text(name, text[: text.rfind(b"\n") + 1] or (b"" if is_begun else text)))
+
+
 def read_data(path: PathOrFile) -> tuple[Csr, np.ndarray, Blame]:
     """Return the rows with each index as its column, the labels, and a way to blame a row."""
-    text = Text(name_of(path), plain_text(read_bytes(path), name_of(path)))
+    text = Text(name_of(path), plain_text(read_bytes(path, _vet_rows), name_of(path)))
     labels, X, offsets = parse_rows(text)
     if not len(X):
         raise ValueError(f"{text.name}: the file has no data rows.")

@@ -8,7 +8,9 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from fastsvm._data.matrix import Csr
-from fastsvm._files.rows import Text, exactly, parse_rows, write_rows
+from fastsvm._errors import warn
+from fastsvm._files.faults import Text
+from fastsvm._files.rows import exactly, parse_rows, write_rows
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm._model.model_kernels import NAMED_KERNELS, ModelKernel, model_kernel
 from fastsvm._model.pairs import MOST_CLASSES
@@ -49,9 +51,14 @@ class _Header:
         self._text, self._lines, self.end = text, dict[str, tuple[int, list[str]]](), 0
         while True:
             start, self.end = self.end, text.content.find(b"\n", self.end) + 1
+            if not self.end and text.content[start:].split() == [b"SV"]:
+                self.end = len(text.content)
+                return
             if not self.end:
                 raise text.error(start, "the file ends before its 'SV' line: it is cut short.")
-            key, *words = text.content[start : self.end].decode(errors="replace").split() or [""]
+            key, *words = text.content[start : self.end].partition(b"#")[0].decode(
+                errors="replace"
+            ).split() or [""]
             if key == "SV" and not words:
                 return
             if key in self._lines or (key and key not in _KEYS):
@@ -104,17 +111,34 @@ def _read_kernel(header: _Header) -> ModelKernel:
     return model_kernel(name if kind is str else kind(*parameters))
 
 
+def _ends_as_the_others(rows: bytes, vectors: Csr) -> bool:
+    """Whether a last line without a newline reaches the last column, and shows no sign of a cut."""
+    *earlier, last = (line for line in rows.splitlines() if line.strip())
+    is_full = (
+        vectors.indptr[-2] < vectors.indptr[-1] and vectors.indices[-1] == vectors.shape[1] - 1
+    )
+    if not (earlier and is_full):
+        return False
+    if earlier[-1].endswith(b" "):  # LIBSVM puts a space after each number
+        return last.endswith(b" ")
+    return len(last.split()[-1]) >= np.median([len(line.split()[-1]) for line in earlier])
+
+
 def _read_vectors(
     text: Text, start: int, count: int, width: int
 ) -> tuple[np.ndarray, Csr, np.ndarray]:
-    if text.content[text.content.rfind(b"\n") + 1 :].strip():
-        raise text.error(len(text.content), "the last line has no end: the file may be cut short.")
-    coef, vectors, offsets = parse_rows(text, start, width)
+    is_ended = not text.content[text.content.rfind(b"\n") + 1 :].strip()
+    try:
+        coef, vectors, offsets = parse_rows(text, start, width)
+    except ValueError as error:
+        raise error if is_ended else ValueError(f"{error} It may be cut short.") from None
     if len(vectors) != count:
         cause = f"total_sv is {count}, but {len(vectors)} vectors follow: is it cut short?"
         raise text.error(len(text.content) - 1, cause)
     if np.isnan(coef).any():
         raise text.error(offsets[0], "the support vectors have no coefficients.")
+    if count and not is_ended and not _ends_as_the_others(text.content[start:], vectors):
+        warn(f"{text.name}: the last line has no end, so the file may be cut short within it.")
     return coef, vectors.with_width(max(vectors.shape[1], 2)), offsets
 
 

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
+from collections.abc import Iterator
+
 from fastsvm._estimators.base import Estimator, Fitted, checked_state, from_untrusted_state
 from fastsvm._estimators.linear import LinearSVC, LinearSVR
 from fastsvm._estimators.primal import PrimalSVC
 from fastsvm._files import native
 from fastsvm._files.conversion import ESTIMATORS, from_libsvm, to_libsvm
+from fastsvm._files.faults import Text
 from fastsvm._files.libsvm import LibsvmModel, read_libsvm, write_libsvm
-from fastsvm._files.rows import Text
 from fastsvm._files.streams import PathOrFile, name_of, plain_text, read_bytes, writing
-from fastsvm._parameters import one_of
+from fastsvm._parameters import BOOLEAN, one_of
 
 _CLASSES = {kind.__name__: kind for kind in (*ESTIMATORS.values(), LinearSVC, LinearSVR, PrimalSVC)}
+_LIBSVM_START = re.compile(rb"\s*(#|svm_type|kernel_type|\w{0,10}\Z)")
 _SIGNS_OF_DAMAGE = TypeError, LookupError, AttributeError, OverflowError, RecursionError
 
 
@@ -38,47 +43,66 @@ def save(model: Estimator, path: PathOrFile, format: str = "fastsvm") -> None:
         stored = to_libsvm(model, "Use format='fastsvm', or pickle if the kernel is a function.")
         with writing(path) as file:
             write_libsvm(file, stored)
-    else:
-        pieces = native.encode(type(model).__name__, state)
-        with writing(path) as file:
-            native.write_native(file, pieces)
+        return
+    content = native.encode(type(model).__name__, state)
+    with _blaming("This model cannot be saved, because its file would not load", ". Use pickle"):
+        _from_native(content)
+    with writing(path) as file:
+        file.write(content)
 
 
-def _load_native(content: bytes, name: str) -> Estimator:
+@contextlib.contextmanager
+def _blaming(what: str, advice: str = "") -> Iterator[None]:
     try:
-        kind, state = native.decode(content)
-        return from_untrusted_state(_CLASSES[kind], state)
+        yield
     except ValueError as error:
-        raise ValueError(f"{name} cannot be loaded: {error}.") from None
+        raise ValueError(f"{what}: {error}{advice}.") from None
     except _SIGNS_OF_DAMAGE as error:
-        raise ValueError(f"{name} cannot be loaded: it is damaged ({error!r}).") from None
+        raise ValueError(f"{what}: it is damaged ({error!r}){advice}.") from None
+
+
+def _from_native(content: bytes) -> Estimator:
+    kind, state = native.decode(content)
+    return from_untrusted_state(_CLASSES[kind], state)
+
+
+def _vet_model(start: bytes, name: str) -> None:
+    """Refuse a file that does not begin as a model does."""
+    if start.startswith(native.MAGIC):
+        with _blaming(f"{name} cannot be loaded"):
+            native.read_prefix(start)
+    elif not _LIBSVM_START.match(plain_text(start, name, is_whole=False)):
+        raise ValueError(
+            f"{name} is not a fastsvm or LIBSVM model file, or is cut short or damaged."
+        )
 
 
 def read_model(path: PathOrFile) -> Estimator | LibsvmModel:
     """Return the estimator in a native file, or what a LIBSVM file holds."""
-    content, name = read_bytes(path), name_of(path)
+    content, name = read_bytes(path, _vet_model), name_of(path)
     if content.startswith(native.MAGIC):
-        return _load_native(content, name)
-    text = plain_text(content, name)
-    if not text.lstrip().startswith((b"svm_type", b"kernel_type")):
-        raise ValueError(
-            f"{name} is not a fastsvm or LIBSVM model file, or is cut short or damaged."
-        )
-    return read_libsvm(Text(name, text))
+        with _blaming(f"{name} cannot be loaded"):
+            return _from_native(content)
+    _vet_model(content[:64], name)
+    return read_libsvm(Text(name, plain_text(content, name)))
 
 
-def load(path: PathOrFile) -> Fitted:
+def load(path: PathOrFile, zero_based: bool | str = "auto") -> Fitted:
     """Load a model in either format, told by its content.
 
     Parameters
     ----------
     path : path or open binary file
+    zero_based : bool or "auto", default="auto"
+        Whether the indices of a LIBSVM file start at 0. "auto" says so only if a support vector has
+        an index 0, and the model then warns of an X whose width suggests otherwise.
 
     Returns
     -------
     fitted estimator
         A LIBSVM file does not record the number of features, so its model takes X of any width,
-        as LIBSVM does. Index 1 is the first column, unless the file uses index 0.
+        as LIBSVM does.
     """
+    (BOOLEAN | one_of("auto")).check(load, "zero_based", zero_based)
     model = read_model(path)
-    return from_libsvm(model) if isinstance(model, LibsvmModel) else model
+    return from_libsvm(model, zero_based) if isinstance(model, LibsvmModel) else model

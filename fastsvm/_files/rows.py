@@ -3,61 +3,20 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Callable, Iterable
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 
 from fastsvm._data.matrix import Csr, Matrix, as_csr
 from fastsvm._files import scanner
-from fastsvm._files.scanner import ENTRIES, FAULT, HARD, LARGEST_INDEX, ROWS, Scanned
+from fastsvm._files.faults import Text
+from fastsvm._files.scanner import ENTRIES, FAULT, HARD, ROWS, Scanned
 from fastsvm._runtime.cores import thread_count
 from fastsvm._runtime.threads import run_tasks
 
 _PIECE_BYTES = 2**20  # of text for one task: milliseconds of work, in the CPU's cache
 _WRITTEN_ROWS = 512  # formatted at a time, so that the text never lies in memory whole
-
-
-class Text(NamedTuple):
-    """A file's content, and how to blame a place in it."""
-
-    name: str
-    content: bytes
-
-    def error(self, at: int, cause: str) -> ValueError:
-        """Return the error for a fault at the offset `at`."""
-        line = self.content.count(b"\n", 0, at) + 1
-        return ValueError(f"{self.name}, line {line}: {cause}")
-
-    def explain(self, at: int) -> ValueError:
-        """Return the error for the token at which the scanner gave up."""
-        start, end = self.content.rfind(b"\n", 0, at) + 1, self.content.find(b"\n", at)
-        line = self.content[start:end].decode(errors="replace").partition("#")[0]
-        token = (self.content[at : min(end, at + 60)].decode(errors="replace").split() or [""])[0]
-        return self.error(at, _cause(line, token, is_first=not self.content[start:at].strip()))
-
-
-def _cause(line: str, token: str, is_first: bool) -> str:
-    index, colon, value = token.partition(":")
-    if "\0" in line:
-        return "this is not text (or it is UTF-16 without a byte order mark). Save it as UTF-8."
-    if not re.search(r"(^|\s)\d+:", line) and re.search(r"[,;]|\S\t\S", line):
-        return "this looks like a CSV file. LIBSVM's format is 'label index:value index:value ...'."
-    if is_first and re.fullmatch(r"[-+\d.]+(,[-+\d.]+)+", token):
-        return f"the label {token!r} has a comma. Use a decimal point, and one label for each row."
-    if not colon:
-        wanted = "a numeric label" if is_first else "index:value" if token else "more numbers"
-        return f"expected {wanted}, found {token!r}."
-    if not re.fullmatch(r"[0-9]+", index):
-        return f"the index in {token!r} is not a whole number from 0 up."
-    if int(index) > LARGEST_INDEX:
-        return f"the index in {token!r} is beyond the limit of {LARGEST_INDEX}."
-    if "," in value:
-        return (
-            f"the value in {token!r} has a comma. Use a decimal point, and spaces between features."
-        )
-    return f"the value in {token!r} is missing or is not a finite number."
 
 
 def _scan_piece(text: Text, start: int, stop: int, width: int) -> Scanned:
@@ -74,6 +33,7 @@ def _scan_piece(text: Text, start: int, stop: int, width: int) -> Scanned:
         np.array([0, 0, 0, -1]),
     )
     scanner.scan(content, start, stop, out)
+    text.require_no_error_cell(start, stop if out.counts[FAULT] < 0 else int(out.counts[FAULT]))
     if out.counts[FAULT] >= 0:
         raise text.explain(int(out.counts[FAULT]))
     starts, ends, places = out.hard[: out.counts[HARD]].T
@@ -156,5 +116,6 @@ def write_rows(
             for i, v in zip((rows.indices + first_index).tolist(), rows.data.tolist())
         ]
         bounds = rows.indptr.tolist()
-        lines = (next(leading) + "".join(pairs[a:b]) + end for a, b in itertools.pairwise(bounds))
+        lines = (next(leading) + "".join(pairs[a:b]) for a, b in itertools.pairwise(bounds))
+        lines = ((line or "1:0") + end for line in lines)  # an empty line would be no row at all
         file.write("".join(lines).encode())

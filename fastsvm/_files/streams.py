@@ -6,15 +6,17 @@ import bz2
 import codecs
 import contextlib
 import gzip
+import io
 import os
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeAlias
 
 #: A path, or an open file.
 PathOrFile: TypeAlias = Any
+_VETTED_BYTES = 2**12  # a few lines, whose second parse costs next to nothing
 _COMPRESSORS: dict[str, Any] = {".gz": gzip, ".bz2": bz2}
 
 
@@ -25,26 +27,46 @@ def name_of(source: PathOrFile) -> str:
     return os.fsdecode(source)
 
 
-def read_bytes(source: PathOrFile) -> bytes:
-    """Read a path or an open file, and decompress it if its content says so."""
-    if hasattr(source, "read"):
-        content = source.read()
-        content = content.encode() if isinstance(content, str) else content
-    else:
+def read_bytes(source: PathOrFile, vet: Callable[[bytes, str], object]) -> bytes:
+    """Read a path or an open file, and decompress it if its content says so.
+
+    If it is long, `vet(its start, its name)` may refuse it before the rest is read or unpacked.
+    """
+    if not hasattr(source, "read"):
         with open(os.fspath(source), "rb") as file:
-            content = file.read()
-    module: Any = gzip if content[:2] == b"\x1f\x8b" else bz2 if content[:3] == b"BZh" else None
+            return read_bytes(file, vet)
+    name, start = name_of(source), _read(source, _VETTED_BYTES)
+    module: Any = gzip if start[:2] == b"\x1f\x8b" else bz2 if start[:3] == b"BZh" else None
+    if module is None:
+        return _vetted(source, start, name, vet)
     try:
-        return module.decompress(content) if module else content
-    except (OSError, EOFError, ValueError, zlib.error) as error:
-        raise ValueError(f"{name_of(source)}: the compressed file is damaged: {error}") from None
+        with module.open(io.BytesIO(start + source.read())) as file:
+            return _vetted(file, file.read(_VETTED_BYTES), name, vet)
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"{name}: the compressed file is damaged: {error}") from None
 
 
-def plain_text(content: bytes, name: str) -> bytes:
+def _read(file: PathOrFile, *size: int) -> bytes:
+    content = file.read(*size)
+    return content.encode() if isinstance(content, str) else content
+
+
+def _vetted(
+    file: PathOrFile, start: bytes, name: str, vet: Callable[[bytes, str], object]
+) -> bytes:
+    if len(start) >= _VETTED_BYTES:
+        vet(start, name)
+    if isinstance(file, (io.BufferedReader, io.BytesIO)) and file.seekable():
+        file.seek(-len(start), os.SEEK_CUR)  # spares a copy of the whole
+        return file.read()
+    return start + _read(file)
+
+
+def plain_text(content: bytes, name: str, is_whole: bool = True) -> bytes:
     """Return text without a byte order mark, in an encoding that extends ASCII, with LF or CRLF."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         try:
-            content = content.decode("utf-16").encode()
+            content = content.decode("utf-16", "strict" if is_whole else "ignore").encode()
         except UnicodeError as error:
             raise ValueError(f"{name}: the UTF-16 text is damaged: {error}") from None
     content = content.removeprefix(codecs.BOM_UTF8)

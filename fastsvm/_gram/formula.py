@@ -12,6 +12,7 @@ from fastsvm._gram.layout import (
     CUSTOM,
     DOT,
     EXP,
+    MANHATTAN_DISTANCE,
     MULTIPLY,
     POWER,
     SQRT,
@@ -56,7 +57,18 @@ def is_radial(formula: Formula, first: int) -> bool:
 
 def is_surely_definite(formula: Formula) -> bool:
     """Whether the formula is positive semi-definite by construction, on any data."""
-    return all(step.operation not in (CUSTOM, TANH) and step.shift >= 0 for step in formula)
+    is_definite: list[bool] = []
+    for k, (operation, scale, shift, _) in enumerate(formula):
+        if operation <= CUSTOM:
+            is_definite.append(operation == DOT)
+        elif operation >= ADD:
+            is_definite.append(is_definite.pop() & is_definite.pop())
+        elif operation == EXP and scale <= 0:  # of a distance, or of the plain root of one
+            inner = formula[k - 2] if formula[k - 1] == Step(SQRT) else formula[k - 1]
+            is_definite[-1] = inner.operation in (SQUARED_DISTANCE, MANHATTAN_DISTANCE)
+        else:
+            is_definite[-1] &= operation in (EXP, POWER) and scale >= 0 and shift >= 0
+    return is_definite[0]
 
 
 def on_diagonal(formula: Formula, squared_norms: np.ndarray, bound: bool = False) -> np.ndarray:

@@ -92,6 +92,7 @@ class KernelMatrix:
         self.depth = stack_depth(self.formula)
         rows = []
         for step in self.formula:
+            assert type(step.argument) is int and step.argument >= 0, "an exponent must be whole"
             routine, role = STEP_ROUTINES.get(step.operation), "step"
             if routine is None:
                 is_custom = step.operation == layout.CUSTOM

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from fastsvm._data.checks import densified
-from fastsvm._data.matrix import Csr, MatrixLike, Samples
+from fastsvm._data.given import KernelFunction, as_argument
+from fastsvm._data.matrix import Samples
 from fastsvm._gram import layout
 from fastsvm._gram.kernel_matrix import Columns
 from fastsvm._gram.layout import Evaluator
@@ -23,19 +22,12 @@ class PythonMatrix(MeasuredDiagonal):
     cost = 30.0
     serves_single_rows = False
 
-    def __init__(self, function: Callable[[Samples, Samples], MatrixLike], X: Samples) -> None:
+    def __init__(self, function: KernelFunction, X: Samples) -> None:
         self.function, self.X = function, X
         self._bind(layout.dense_samples(np.empty((0, 0))))
 
     def reserve(self, count: int, entries: int) -> Columns:
         return _PythonColumns(self, count, entries)
-
-
-def as_argument(X: Samples) -> MatrixLike:
-    """Return checked samples in the form that a kernel function is given."""
-    if isinstance(X, Csr):
-        return X.to_scipy()
-    return X.tolist() if X.ndim == 1 else X
 
 
 class _PythonColumns(Columns):
@@ -62,5 +54,7 @@ class _PythonColumns(Columns):
                 f"samples. It must return their Gram block, of shape {(len(X), self._count)}."
             )
         if not np.isfinite(block).all():
-            raise ValueError("The kernel function returned NaN or infinity.")
+            raise ValueError(
+                "The kernel function returned NaN or infinity. Does X have missing values?"
+            )
         return super().against(block)

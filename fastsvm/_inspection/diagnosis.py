@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastsvm._data.given import Unchecked
 from fastsvm._data.identity import data_hashes
 from fastsvm._data.matrix import MatrixLike, VectorLike
 from fastsvm._data.targets import check_labels, check_targets, check_weights
@@ -22,13 +23,16 @@ from fastsvm._model.kernel_model import KernelModel, Training
 from fastsvm._model.pairs import class_pairs
 from fastsvm._solver.formulations import (
     CClassification,
+    EpsilonRegression,
     Formulation,
     NuClassification,
     NuRegression,
+    OneClass,
 )
 from fastsvm._solver.kkt import kkt_state
 
 _DEFINITENESS_ROWS = 1000  # whose eigenvalues take a fraction of a second
+_KNOWN_PRIMALS = CClassification, NuClassification, EpsilonRegression, NuRegression, OneClass
 _OTHER_CLASS = "other_class"
 #: For each kind of machine: the role of a zero coefficient, a free one, and those at their bound.
 ROLES = {
@@ -214,9 +218,7 @@ def diagnose(
     fitted = model_of(model)
     X, y, weights = _training_data(model, X, y, sample_weight)
     part = _choose_part(model, y, pair)
-    values = fitted.apply(
-        fitted.kernel.open(X), lambda values: values[:, part.column], model.n_jobs
-    )
+    values = fitted.apply(Unchecked(X), lambda values: values[:, part.column], model.n_jobs)
     found = _diagnose_part(model, X, part, values[part.rows], weights[part.rows])
     slack, role = np.full(len(y), np.nan), np.full(len(y), _OTHER_CLASS, "U13")
     slack[part.rows], role[part.rows] = found.slack, found.role
@@ -231,6 +233,8 @@ def _diagnose_part(
     """Diagnose a problem's own rows from their decision values and weights, but for `distance`."""
     kind, (stated, tol, _) = task_of(model), _training_of(model)
     intercept = model_of(model).intercept[part.column]
+    if type(stated) not in _KNOWN_PRIMALS:
+        raise TypeError(f"diagnose does not know the primal problem of {type(stated).__name__}.")
     formulation = stated
     if isinstance(stated, NuClassification):
         formulation = CClassification(np.abs(part.coef).sum() / (stated.nu * w.sum()))

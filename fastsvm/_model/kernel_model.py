@@ -10,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._data.algebra import product, shifted
-from fastsvm._data.checks import Objects, Rows
+from fastsvm._data.checks import Rows
+from fastsvm._data.given import Unchecked
 from fastsvm._data.matrix import Csr, Matrix, MatrixLike, Samples, as_csr, read_only
+from fastsvm._errors import warn
 from fastsvm._gram.expansion import Expansion
 from fastsvm._gram.kernel_matrix import FLOAT64, KernelMatrix
 from fastsvm._model.model_kernels import ModelKernel
@@ -41,6 +43,20 @@ class LibsvmOrigin(NamedTuple):
     first_index: int  # of the first column
     spread: np.ndarray  # as in `LibsvmModel`
     order: np.ndarray | None = None  # where each of the file's labels is among the sorted classes
+    is_stated: bool | None = None  # whether the user gave `first_index`, or it was guessed
+
+
+def _warn_if_off_by_one(width: int, known: int, first_index: int) -> None:
+    if width == known + 1 and first_index == 1:
+        warn(
+            f"X has {width} columns and the model's last index is {known}, so its indices may "
+            "start at 0, not 1. Say which, with load(path, zero_based=True) or False."
+        )
+    elif width == known - 1 and first_index == 0:
+        warn(
+            f"The model's indices run from 0 to {width}, but X has only {width} columns, as if its "
+            "own started at 1. If X does start at 0, say so with load(path, zero_based=True)."
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -61,7 +77,7 @@ class KernelModel:
     training: Training | None = None
     libsvm: LibsvmOrigin | None = None
 
-    def aligned_with(self, rows: Rows | Objects) -> tuple[KernelModel, Rows | Objects]:
+    def aligned_with(self, rows: Rows | Unchecked) -> tuple[KernelModel, Rows | Unchecked]:
         """Give the model and the rows one width, by adding columns of zeros to the narrower."""
         count, width = rows.shape
         if width == self.n_features:
@@ -70,6 +86,8 @@ class KernelModel:
             raise ValueError(f"A precomputed kernel needs {self.n_features} columns, not {width}.")
         if self.kernel.is_pairwise:
             return dataclasses.replace(self, n_features=width), rows
+        if self.libsvm and not self.libsvm.is_stated:
+            _warn_if_off_by_one(width, self.n_features, self.libsvm.first_index)
         if width < self.n_features:
             return self, Rows(as_csr(rows.run(0, count)).with_width(self.n_features))
         vectors = as_csr(self.vectors).with_width(width)
@@ -134,14 +152,15 @@ class KernelModel:
         stored = len(vectors.data) if isinstance(vectors, Csr) else vectors.size
         return self.n_features * len(self.intercept) <= 4 * stored + self.dual_coef.size
 
-    def _expand(self, matrix: KernelMatrix, ids: np.ndarray) -> Expansion:
+    def _expand(self, matrix: KernelMatrix) -> Expansion:
+        ids = np.arange(len(self.support))
         segments = self.n_support if len(self.n_support) > 2 else [len(ids)]
         return Expansion(matrix, ids, self.dual_coef, segments)
 
     @built_once
     def _expansion(self) -> Expansion:
         vectors = shifted(self.vectors, self.origin)
-        return self._expand(*self.kernel.prediction_matrix(vectors, self.support))
+        return self._expand(self.kernel.prediction_matrix(vectors))
 
     @built_once
     def _rough(self) -> tuple[Expansion, np.ndarray] | None:
@@ -154,7 +173,7 @@ class KernelModel:
             error[pairs] += np.abs(self.dual_coef[:, members]).sum(axis=1)
         error *= 2 * matrix.rounding * matrix.largest_norm
         is_useful = matrix.dtype != FLOAT64 and error.max() < 0.3
-        return (self._expand(matrix, np.arange(len(self.support))), error) if is_useful else None
+        return (self._expand(matrix), error) if is_useful else None
 
     def _joined(self, sums: np.ndarray) -> np.ndarray:
         if len(self.intercept) == 1:
@@ -170,7 +189,7 @@ class KernelModel:
             return product(X, self.hyperplanes) + self.intercept
         if not len(self.support):
             return np.tile(self.intercept, (len(X), 1))
-        return self._joined(self._expansion.at_rows(X))
+        return self._joined(self._expansion.at_rows(self.kernel.queries(X, self.support)))
 
     def _signs(self, X: Matrix) -> np.ndarray:
         """Return values that vote as `_values` do: from float32, unless that is too near a tie."""
@@ -195,7 +214,7 @@ class KernelModel:
         return min(self._buffered_rows, self._expansion.task_rows)
 
     def apply(
-        self, rows: Rows | Objects, finish: Finish, n_jobs: int | None, signs_only: bool = False
+        self, rows: Rows | Unchecked, finish: Finish, n_jobs: int | None, signs_only: bool = False
     ) -> np.ndarray:
         """Return `finish` of the decision values, which have one column for each pair."""
         if signs_only and rows.shape[0] * len(self.support) > _ROUGH_FROM_ENTRIES and self._rough:

@@ -6,14 +6,22 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from fastsvm import kernels
-from fastsvm._data.checks import Objects, Rows, densified, rows_or_objects
-from fastsvm._data.matrix import Csr, MatrixLike, Samples, as_dense
+from fastsvm._data.checks import Rows, densified
+from fastsvm._data.given import (
+    Given,
+    KernelFunction,
+    Unchecked,
+    as_argument,
+    form_for,
+    given_form,
+    plain_form,
+)
+from fastsvm._data.matrix import Csr, MatrixLike, Samples, as_dense, dense_columns
 from fastsvm._data.statistics import distant_origin, variance
 from fastsvm._gram.formula import is_surely_definite, measures
 from fastsvm._gram.kernel_matrix import FLOAT64, KernelMatrix
@@ -25,11 +33,11 @@ from fastsvm._gram.matrices import (
     bind_in_float32,
     require_symmetric,
 )
-from fastsvm._gram.python_kernel import PythonMatrix, as_argument
+from fastsvm._gram.python_kernel import PythonMatrix
 from fastsvm._parameters import clone
 
 #: What an estimator's `kernel` may be.
-KernelLike: TypeAlias = str | Callable[[MatrixLike, MatrixLike], MatrixLike]
+KernelLike: TypeAlias = str | KernelFunction
 
 #: The class that each name stands for, and the parameters that it takes from the estimator.
 NAMED_KERNELS: dict[str, tuple[type[kernels.Kernel], tuple[str, ...]]] = {
@@ -56,8 +64,8 @@ class ModelKernel:
     has_vectors: ClassVar[bool] = False
     is_linear: ClassVar[bool] = False
 
-    def open(self, X: MatrixLike) -> Rows | Objects:
-        """Check the caller's X."""
+    def open(self, X: MatrixLike, vectors: Samples = None) -> Rows | Unchecked:
+        """Check the caller's X, to train on or to set against the support `vectors`."""
         return Rows(X)
 
     def resolved(self, X: Samples) -> ModelKernel:
@@ -76,11 +84,13 @@ class ModelKernel:
         """Return what a model keeps of these rows."""
         return X[rows]
 
-    def prediction_matrix(
-        self, vectors: Samples, support: np.ndarray
-    ) -> tuple[KernelMatrix, np.ndarray]:
-        """Bind to the support vectors in float64, and return their ids in that matrix too."""
+    def prediction_matrix(self, vectors: Samples) -> KernelMatrix:
+        """Bind to the support vectors in float64."""
         raise NotImplementedError
+
+    def queries(self, X: Samples, support: np.ndarray) -> Samples:
+        """Return new rows as that matrix takes them."""
+        return X
 
     def float32_matrix(self, vectors: Samples) -> KernelMatrix | None:
         """Bind in float32, if the error of that is bounded whatever the queries."""
@@ -102,10 +112,8 @@ class FormulaKernel(ModelKernel):
     def training_matrix(self, X: Samples, tol: float, largest_box: float) -> KernelMatrix:
         return bind_for_fit(self.parameter._formula(), X, tol, largest_box)
 
-    def prediction_matrix(
-        self, vectors: Samples, support: np.ndarray
-    ) -> tuple[KernelMatrix, np.ndarray]:
-        return bind(self.parameter._formula(), vectors, FLOAT64), np.arange(len(support))
+    def prediction_matrix(self, vectors: Samples) -> KernelMatrix:
+        return bind(self.parameter._formula(), vectors, FLOAT64)
 
     def float32_matrix(self, vectors: Samples) -> KernelMatrix | None:
         formula = self.parameter._formula()
@@ -154,16 +162,16 @@ class FunctionKernel(ModelKernel):
 
     holds_gil = True
 
-    def open(self, X: MatrixLike) -> Rows | Objects:
-        return rows_or_objects(X)
+    def open(self, X: MatrixLike, vectors: Samples = None) -> Rows | Unchecked:
+        if vectors is None:
+            return Unchecked(form_for(self.parameter, X))
+        return Unchecked(given_form(X) if isinstance(vectors, Given) else plain_form(X))
 
     def training_matrix(self, X: Samples, tol: float, largest_box: float) -> KernelMatrix:
         return PythonMatrix(self.parameter, X)
 
-    def prediction_matrix(
-        self, vectors: Samples, support: np.ndarray
-    ) -> tuple[KernelMatrix, np.ndarray]:
-        return PythonMatrix(self.parameter, vectors), np.arange(len(support))
+    def prediction_matrix(self, vectors: Samples) -> KernelMatrix:
+        return PythonMatrix(self.parameter, vectors)
 
     def doubtful_gram(self, X: Samples, rows: np.ndarray) -> np.ndarray:
         samples = as_argument(X[rows])
@@ -183,13 +191,14 @@ class PrecomputedKernel(ModelKernel):
     def vectors(self, X: Samples, rows: np.ndarray) -> Samples:
         return np.empty((0, 0))
 
-    def prediction_matrix(
-        self, vectors: Samples, support: np.ndarray
-    ) -> tuple[KernelMatrix, np.ndarray]:
-        return StoredMatrix(np.empty((0, 0))), support.astype(np.int64)
+    def prediction_matrix(self, vectors: Samples) -> KernelMatrix:
+        return StoredMatrix(vectors)
+
+    def queries(self, X: Samples, support: np.ndarray) -> Samples:
+        return dense_columns(X, support)
 
     def doubtful_gram(self, X: Samples, rows: np.ndarray) -> np.ndarray:
-        return as_dense(X[rows])[:, rows]
+        return dense_columns(X[rows], rows)
 
 
 def model_kernel(

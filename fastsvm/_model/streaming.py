@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastsvm._data.checks import Objects, Rows, all_finite
+from fastsvm._data.checks import Rows, all_finite
+from fastsvm._data.given import Unchecked
 from fastsvm._runtime.cores import thread_count
 from fastsvm._runtime.threads import run_tasks
 
@@ -25,7 +26,7 @@ def only_column(values: np.ndarray) -> np.ndarray:
 
 
 def stream(
-    rows: Rows | Objects, values_of: Values, finish: Finish, longest_run: int, n_jobs: int | None
+    rows: Rows | Unchecked, values_of: Values, finish: Finish, longest_run: int, n_jobs: int | None
 ) -> np.ndarray:
     """Return `finish(values_of(run))` for all the runs of `rows`, joined."""
     count = rows.shape[0]
@@ -37,7 +38,7 @@ def stream(
 
 
 def _finished(
-    rows: Rows | Objects, values_of: Values, finish: Finish, start: int, stop: int
+    rows: Rows | Unchecked, values_of: Values, finish: Finish, start: int, stop: int
 ) -> np.ndarray:
     values = values_of(rows.run(start, stop))
     if not all_finite(values):

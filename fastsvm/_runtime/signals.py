@@ -8,7 +8,9 @@ import threading
 from collections.abc import Iterator
 
 #: Those whose Python handlers commonly raise: Ctrl-C, a request to end, and a time limit.
-_RAISING = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGALRM") if hasattr(signal, n)]
+_RAISING: list[int] = [
+    n for n in signal.Signals if n.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGALRM")
+]
 
 
 @contextlib.contextmanager

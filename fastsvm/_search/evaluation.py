@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._estimators.kernel_machine import DecisionValues, KernelMachine, adopt, spec_of
+from fastsvm._model.model_kernels import model_kernel
 from fastsvm._runtime.monitor import Monitor
 from fastsvm._search.study import Study, Trial
 from fastsvm._solver.problem import Settings
@@ -176,6 +177,9 @@ def evaluate(
     study: Study, estimators: dict[int, KernelMachine], share: Callable[[Settings], Settings]
 ) -> list[Trial]:
     """Run a task, whose `estimators` are numbered by candidate, on its `share` of the machine."""
+    kernel = model_kernel(next(iter(estimators.values())).kernel)
+    if kernel.holds_gil and study.given is not None:
+        study = study._replace(X=kernel.open(study.given).whole())
     trials = [Trial(k, split) for split in range(len(study.splits)) for k in estimators]
     for group in _groups(study, _jobs(study, estimators, trials)):
         _fit_and_score(study, group, share(group[0].spec.settings))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastsvm._data.matrix import MatrixLike, VectorLike
-from fastsvm._data.targets import check_labels, check_vector, check_weights
+from fastsvm._data.targets import check_labels, check_vector, check_weights, require_labels
 from fastsvm._errors import NotFittedError, compatible
 from fastsvm._estimators.base import Fitted, available_if
 from fastsvm._estimators.kernel_machine import KernelMachine, model_of, task_of
@@ -55,6 +55,8 @@ def _checked_truth(
     if y is None and kind == "outlier_detector" and scorer in OWN_SCORERS:
         raise ValueError("This scoring needs y: 1 for each inlier and -1 for each outlier.")
     y = None if y is None and kind == "outlier_detector" else check_vector(y, count)
+    if y is not None and kind != "regressor" and scorer in OWN_SCORERS:
+        require_labels(y)
     return y, None if weights is None else check_weights(weights, count)
 
 
@@ -131,7 +133,7 @@ class GridSearch(Parameterised):
         estimators = [
             clone(self.estimator).set_params(**clone(candidate)) for candidate in candidates
         ]
-        study = self._study(estimators[0], X, y, sample_weight, groups)
+        study = self._study(estimators, X, y, sample_weight, groups)
         trials = self._run(study, tasks.cut_into_tasks(estimators, candidates), len(candidates))
         pass_on_troubles(candidates, trials)
         results = tabulate(candidates, trials)
@@ -150,13 +152,15 @@ class GridSearch(Parameterised):
 
     def _study(
         self,
-        estimator: KernelMachine,
+        estimators: list[KernelMachine],
         X: MatrixLike,
         y: VectorLike,
         sample_weight: VectorLike,
         groups: VectorLike,
     ) -> Study:
-        kernel = model_kernel(estimator.kernel)
+        estimator, kernels = estimators[0], [model_kernel(each.kernel) for each in estimators]
+        kernel = min(kernels, key=lambda kernel: kernel.holds_gil)
+        has_functions = any(kernel.holds_gil for kernel in kernels)
         rows, kind = kernel.open(X), task_of(estimator)
         count, scorer = rows.shape[0], resolve_scorer(self.scoring, estimator)
         require_square_if_pairwise(kernel, rows.shape)
@@ -165,9 +169,18 @@ class GridSearch(Parameterised):
         splits = make_splits(self.cv, X, y, groups, codes)
         # A user's scorer, or a subclass's `predict`, must be given the real rows.
         is_own = scorer in OWN_SCORERS and type(estimator).__module__ == "fastsvm"
-        X_frame = X if hasattr(X, "iloc") and not (is_own or kernel.is_pairwise) else None
-        y_frame = given_y if hasattr(given_y, "iloc") and scorer not in OWN_SCORERS else None
-        return Study(rows.run(0, count), y, weights, splits, scorer, is_own, (X_frame, y_frame))
+        X_frame = X if hasattr(type(X), "iloc") and not (is_own or kernel.is_pairwise) else None
+        y_frame = given_y if hasattr(type(given_y), "iloc") and scorer not in OWN_SCORERS else None
+        return Study(
+            rows.run(0, count),
+            y,
+            weights,
+            splits,
+            scorer,
+            is_own,
+            (X_frame, y_frame),
+            X if has_functions else None,
+        )
 
     def _run(self, study: Study, work: list[tasks.Task], candidates: int) -> list[Trial]:
         line, started, trials = ProgressLine(bool(self.verbose)), time.perf_counter(), list[Trial]()
@@ -213,7 +226,10 @@ class GridSearch(Parameterised):
         float
         """
         best = self._best()
-        scorer, count = resolve_scorer(self.scoring, best), model_of(best).kernel.open(X).shape[0]
+        scorer, count = (
+            resolve_scorer(self.scoring, best),
+            model_of(best).kernel.open(X, model_of(best).vectors).shape[0],
+        )
         truth = _checked_truth(task_of(best), scorer, y, sample_weight, count)
         return float(scorer(best, X, *truth))
 

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fastsvm._data.matrix import MatrixLike, VectorLike
+from fastsvm._data.given import Given, as_argument
+from fastsvm._data.matrix import Csr, MatrixLike, VectorLike
 from fastsvm._data.targets import check_weights
 from fastsvm._estimators.base import Fitted
 from fastsvm._estimators.kernel_machine import task_of
@@ -100,7 +101,7 @@ def _users_score(
     function: Callable[..., float], model: Fitted, X: MatrixLike, y: VectorLike, weights: VectorLike
 ) -> float:
     """Call a scorer in scikit-learn's manner, with the weights if it takes them."""
-    X = X.to_scipy() if hasattr(X, "to_scipy") else X
+    X = as_argument(X) if isinstance(X, (Csr, Given)) else X
     if weights is not None and _takes_weights(function):
         return function(model, X, y, sample_weight=weights)
     return function(model, X, y)

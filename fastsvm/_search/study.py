@@ -25,6 +25,8 @@ class Study(NamedTuple):
     judge_only_predicts: bool
     #: The caller's X and y where they are pandas objects that the judge should see, else None.
     frames: tuple[Any, Any] = None, None
+    #: The caller's X, if some candidate has a Python kernel, which chooses its own form of it.
+    given: MatrixLike = None
 
     def features(self, rows: np.ndarray, split: int, kernel: ModelKernel) -> Any:
         """Return some rows of X; a precomputed kernel keeps the split's training columns."""

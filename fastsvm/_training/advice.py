@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastsvm._data.matrix import Samples
+from fastsvm._data.matrix import Samples, is_table
 from fastsvm._data.statistics import column_ranges
 from fastsvm._errors import ConvergenceWarning
 from fastsvm._model.pairs import class_pairs
@@ -20,7 +20,7 @@ _DWARFS = 100.0  # times the usual column, from which the others hardly count in
 
 def scaling_advice(X: Samples) -> str | None:
     """Name the column that dwarfs the others, or the size of them all, if that is a problem."""
-    if len(X.shape) != 2:
+    if not is_table(X):
         return None
     columns, least, greatest = column_ranges(X)
     sizes = np.maximum(np.abs(least), np.abs(greatest))

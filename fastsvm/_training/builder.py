@@ -58,6 +58,7 @@ class PairIndex:
                 ((a, 1.0, dual_line(a, b)), (b, -1.0, dual_line(b, a)))
                 for a, b in class_pairs(count)
             ]
+        self.row_counts = self.totals([len(members) for members in self.members])
 
     def totals(self, by_class: Sequence[int]) -> list[int]:
         """Add up a figure over each pair's classes."""
@@ -96,6 +97,8 @@ class ModelBuilder:
             self._dual[:, self._previous.support] = self._previous.dual_coef
         self._intercept, self._sigmoids = np.zeros(pairs), np.zeros((pairs, 2))
         self._reports, self._spent = np.zeros(pairs, _REPORT), list[tuple[int, ...]]()
+        per_row = self.formulation.variables_per_row
+        self._variable_counts = [per_row * rows for rows in index.row_counts]
         self._held_out_values: np.ndarray | None = None
         # With many pairs, each class's variables are made once for each sign and fold, and copied.
         self._sides: dict[tuple[int, float, int], np.ndarray] = {}
@@ -121,6 +124,7 @@ class ModelBuilder:
     def problems(self, pair: int, starts_from: int, scale: float) -> list[Problem]:
         """Return the pair's problem, then those of its folds, which start from its solution."""
         sides, problems = self._index.sides[pair], []
+        count = self._variable_counts[pair]
         for fold in range(-1, self.problem_count - 1):
             variables = joined(
                 [
@@ -130,6 +134,7 @@ class ModelBuilder:
                     for c, sign, _ in sides
                 ]
             )
+            assert len(variables) == count, "the formulation misstates its variables_per_row"
             problem = self.formulation.problem(variables)
             problems.append(problem._replace(starts_from=fold + 1) if fold >= 0 else problem)
         if starts_from:

@@ -63,7 +63,7 @@ def solve_pairs(
     """
     data = builders[0].data
     index = PairIndex(data, np.max([builder.data.weights for builder in builders], axis=0))
-    rows = index.totals([len(members) for members in index.members])
+    rows = index.row_counts
     reuse = sum(count * count for count in rows) / len(data.y) ** 2 * min(len(builders), 2)
     matrix, settings = _stored_if_worthwhile(
         matrix, data.y * (len(data.classes) > 2), reuse, settings

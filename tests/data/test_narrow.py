@@ -6,7 +6,7 @@ import scipy.sparse
 
 from fastsvm import SVC, ConvergenceWarning, diagnose
 from fastsvm import kernels as K
-from fastsvm._data import matrix
+from fastsvm._data import identity, matrix
 from fastsvm._data.checks import Rows, densified
 from fastsvm._data.statistics import variance
 from fastsvm._gram import kernel_matrix
@@ -124,3 +124,9 @@ def test_advice_names_the_column():
     X[:, 1] = np.linspace(-32768, 100, 200)
     with pytest.warns(ConvergenceWarning, match="Column 1 reaches 3.28e"):
         SVC(kernel="linear", max_iter=5).fit(X.astype(np.int16), y)
+
+
+def test_rows_whose_hashes_collide_are_not_taken_for_repeats(monkeypatch):
+    monkeypatch.setattr(identity, "row_hashes", lambda X: np.zeros(len(X), np.int64))
+    X = np.arange(12.0).reshape(6, 2)
+    np.testing.assert_array_equal(X[identity.representatives(X)], X)

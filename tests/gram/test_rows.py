@@ -120,9 +120,9 @@ def test_an_entry_has_the_same_bits_alone_in_a_batch_and_mirrored(name, dtype, X
     source = bind(KERNELS[name]._formula(), check_matrix(X), dtype)
     whole, ids = whole_gram(source, np.arange(150), 1), np.random.RandomState(1).permutation(150)
     columns = source.columns(ids[:100])
-    batch, alone = np.empty((2, 150, 128), dtype)
+    batch, alone = np.empty((2, 150 * source.depth, 128), dtype)
     layout.fill(columns.evaluator, ids, 0, 128, batch)
     for k in range(150):
         layout.fill(columns.evaluator, ids[k : k + 1], 0, 128, alone[k:])
-    np.testing.assert_array_equal(batch[:, :100], whole[np.ix_(ids, ids[:100])])
-    np.testing.assert_array_equal(alone[:, :100], batch[:, :100])
+    np.testing.assert_array_equal(batch[:150, :100], whole[np.ix_(ids, ids[:100])])
+    np.testing.assert_array_equal(alone[:150, :100], batch[:150, :100])

@@ -281,3 +281,22 @@ def test_a_bad_first_kernel_loses_no_other_candidate():
 def test_only_an_executor_is_taken_as_one():
     with pytest.raises(ValueError, match="get_executor"):
         GridSearch(SVC(), GRID, executor="client").fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"cv": 1}, "at least 2"),
+        ({"cv": "five"}, "cv must be"),
+        ({"cv": iter([])}, "no splits"),
+        ({"cv": [([0, 99], [1])]}, "row numbers below 40"),
+        ({"cv": [([0, 1], np.arange(0))]}, "one of test rows"),
+        ({"param_grid": "C"}, "dict or a list"),
+        ({"param_grid": []}, "empty"),
+        ({"scoring": "best"}, "scoring must be"),
+        ({"estimator": fastsvm.SVR(), "scoring": "f1"}, "not for a regressor"),
+    ],
+)
+def test_a_search_that_cannot_run_says_why(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        GridSearch(**{"estimator": SVC(), "param_grid": {"C": [1]}} | arguments).fit(*blobs())
