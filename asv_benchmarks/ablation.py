@@ -42,6 +42,7 @@ PATHS = {
         "fit",
         "a9a ijcnn1-nu cadata",
     ),
+    "a narrow kernel's neighbourhoods": ("_gram.narrow._PAYS_FROM", math.inf, "fit", "covtype-30k"),
     "repeated rows": (
         "_gram.kernel_matrix.representatives",
         lambda X: np.arange(len(X)),

@@ -62,11 +62,11 @@ REGRESSIONS = {
         ("_estimators/kernel_machine.py", "2**30) * 2**20", "2**30) * 2**20 * 0.75"),
     ),
     "a serial loop": (
-        "fit-dense",
+        "fit-classes",
         (
-            "_solver/gradient.py",
-            "        run_tasks(add_piece,",
-            "        threads = threads if nanoseconds > 1e6 else 1\n        run_tasks(add_piece,",
+            "_training/schedule.py",
+            "    run_tasks(solve, tasks, workers)",
+            "    solve([tasks[0].pop()])\n    run_tasks(solve, tasks, workers)",
         ),
     ),
     "a second scan of the text": (
@@ -82,7 +82,7 @@ REGRESSIONS = {
         after(
             "_files/native.py",
             "    payload = body[_PREFIX.size :][header_bytes:]",
-            "    json.dumps(header)",
+            "    json.dumps(json.loads(bytes(body[_PREFIX.size :][:header_bytes])))",
         ),
     ),
     "parameters cloned for nothing": (
@@ -123,7 +123,7 @@ HARMLESS = {
     "a renamed local": [("_training/schedule.py", "firsts", "first_problems")],
     "a renamed function": [("_model/streaming.py", "_finished", "_checked_and_finished")],
     "a renamed attribute": [("_solver/active_set.py", "_recently_free", "_young")],
-    "a renamed compiled helper": [("_gram/dense.py", "_accumulate", "_add_term")],
+    "a renamed compiled helper": [("_gram/dense.py", "_four_queries", "_four_rows")],
     "an unused function": [after("_data/targets.py", "import numpy as np", _SPARE)],
     "an unused import": [
         after("_training/fit.py", "import numpy as np", "import decimal, fractions")

@@ -104,7 +104,7 @@ def test_the_promise_is_kept_or_a_warning_is_given(capsys):
 def miniature(monkeypatch):
     """Send a few hundred rows down the paths of tens of thousands."""
     monkeypatch.setattr(working_set, "_TILE_BYTES", 2**15)
-    monkeypatch.setattr(driver, "_LARGE", 150)
+    monkeypatch.setattr(driver, "LARGE", 150)
     monkeypatch.setattr(matrices, "_FLOAT32_FROM_ROWS", 50)
     monkeypatch.setattr(kernel_matrix, "_WIDENED_VALUES", 2**15)
 

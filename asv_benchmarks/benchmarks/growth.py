@@ -43,6 +43,18 @@ class CacheSize(_Growth):
     params, param_names, shape = [1, 10, 50, 200], ["cache_size"], BASE._replace(features=256)
 
 
+class NarrowKernel(common.Benchmark):
+    params, param_names = [30_000, 150_000], ["rows"]
+    repeat = (1, 3, 20.0)
+
+    def setup(self, rows):
+        self.data = workloads.terrain(rows)
+        self.model = common.warmed(fastsvm.SVC(C=32, gamma=32), workloads.terrain(12_000))
+
+    def time_fit(self, _):
+        self.model.fit(self.data.X, self.data.y)
+
+
 class Shrinking(common.Benchmark):
     params = (
         [name for name in workloads.all_names() if name.endswith(("cadata", "ijcnn1"))],

@@ -10,7 +10,7 @@ import numpy as np
 
 import fastsvm
 
-from .workloads import Shape, generate
+from .workloads import Shape, generate, terrain
 
 PATHS = {}
 #: Those whose work should spread over threads. They take `n_jobs`.
@@ -65,6 +65,12 @@ def _fitted(n_jobs=1):
 def fit_tiny():
     X, y, *_ = generate(Shape(160, 4, 3, 2.0))
     return _repeated(lambda: fastsvm.SVC(n_jobs=1).fit(X, y), 10)
+
+
+@_path
+def fit_narrow(n_jobs=1):
+    (X, y, *_), model = terrain(9000), fastsvm.SVC(C=32, gamma=32, n_jobs=n_jobs)
+    return lambda: model.fit(X, y)
 
 
 @_path

@@ -227,6 +227,18 @@ def generate(shape: Shape, gamma: float = 1.0, seed: int = 0) -> Split:
     return Split(X[: shape.rows], y[: shape.rows], X[shape.rows :], y[shape.rows :])
 
 
+def terrain(rows: int, kinds: int = 16) -> Split:
+    """A stand-in for the large covtype workloads, whose kernel is narrow at gamma=32.
+
+    Three measurements and a one-hot kind decide the class, with some noise.
+    """
+    rows, random = min(rows, MOST_ROWS), np.random.RandomState(0)
+    place, kind = random.rand(rows + rows // 4, 3), random.randint(kinds, size=rows + rows // 4)
+    y = (np.sin(6 * place + kind[:, None]).sum(axis=1) + 0.2 * random.randn(len(kind)) > 0) * 1
+    X = np.c_[1.4 * place, np.eye(kinds)[kind]]
+    return Split(X[:rows], y[:rows], X[rows:], y[rows:])
+
+
 def data_folder() -> Path | None:
     """The folder that FASTSVM_DATA names."""
     return Path(os.environ["FASTSVM_DATA"]) if os.environ.get("FASTSVM_DATA") else None

@@ -27,7 +27,7 @@ from fastsvm._parameters import (
 )
 from fastsvm._runtime.cores import thread_count
 from fastsvm._runtime.monitor import Monitor, Outcome
-from fastsvm._runtime.threads import run_tasks
+from fastsvm._runtime.threads import checkpoint, run_tasks
 from fastsvm._training.advice import shortfall
 
 _RUN_VALUES = 2**20  # 8 MB of buffers for one run of rows
@@ -62,13 +62,17 @@ class LinearMachine(Estimator):
         self, X: Matrix, count: int, shape: Any, solve: Callable[[int, Progress, int], None]
     ) -> tuple[np.ndarray, State]:
         """Run `solve(k, progress, seed)` for `count` problems; return their w, and what it cost."""
-        monitor = Monitor(self.max_time, bool(self.verbose), "duality gap")
+        monitor = Monitor(
+            self.max_time, bool(self.verbose), self._stopping_rule()[0], "duality gap"
+        )
         seeds = random_source(self.random_state).randint(2**31 - 1, size=count).tolist()
         weights, reports = np.empty((count, *np.atleast_1d(shape))), []
 
         def work(k: int) -> None:
             progress = Progress(*self._stopping_rule(), monitor, shape)
-            with np.errstate(all="ignore"):  # `Progress` refuses an objective that has overflowed
+            # `Progress` refuses an objective that has overflowed, and keeps the best point so far.
+            with np.errstate(all="ignore"), monitor.abandoning_when_overdue():
+                checkpoint()
                 solve(k, progress, seeds[k])
             weights[k] = progress.w
             reports.append((progress.iterations, progress.gap, Outcome(progress.outcome or 0)))
@@ -82,7 +86,7 @@ class LinearMachine(Estimator):
         """Warn if some problem fell short, and return the attributes that say what they cost."""
         iterations, gaps, outcomes = zip(*reports)
         gap, outcome, rule = float(max(gaps)), max(outcomes), self._stopping_rule()
-        monitor.report(gap, rule[0], last=True)
+        monitor.report(gap, last=True)
         converged = outcome == Outcome.CONVERGED
         if not converged:
             text = shortfall(

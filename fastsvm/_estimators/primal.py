@@ -134,20 +134,22 @@ class PrimalSVC(LinearMachine, Classifier):
         classes, codes, weights, _ = weigh_classes(y, weights, self.class_weight)
         require_room_for_pairs(len(classes), len(rows))
         pairs = class_pairs(len(classes))
-        walks = [Walk.start(0)] * len(pairs) if self.solver == "sgd" else []
+        walks = [Walk.start(rows.shape[1] + 1)] * len(pairs) if self.solver == "sgd" else []
 
         def solve(k: int, progress: Progress, seed: int) -> None:
             members, loss = _pair_problem(rows, codes, self.C * weights, pairs[k])
             origin = _origin(members, is_needed=bool(walks))
             design = Design(shifted(members, origin), 1.0)
-            if walks:
-                walks[k] = descend_stochastically(design, loss, progress, seed)
-            else:
-                progress.finish_exactly_if_tiny(design.count * design.size)
-                descend_primal(design, loss, progress, Lbfgs(design, loss.upper - loss.lower))
-            if origin is not None:
-                for w in [progress.w, *(walks[k][:2] if walks else ())]:
-                    w[-1] -= product(origin, w[:-1, None])[0, 0]
+            try:
+                if walks:
+                    walks[k] = descend_stochastically(design, loss, progress, seed)
+                else:
+                    progress.finish_exactly_if_tiny(design.count * design.size)
+                    descend_primal(design, loss, progress, Lbfgs(design, loss.upper - loss.lower))
+            finally:  # also if `max_time` has it abandoned
+                if origin is not None:
+                    for w in [progress.w, *(walks[k][:2] if walks else ())]:
+                        w[-1] -= product(origin, w[:-1, None])[0, 0]
 
         planes, attributes = self._solve_each(rows, len(pairs), rows.shape[1] + 1, solve)
         self._keep(classes, planes, walks, attributes | self._describe_input(X, rows.shape))

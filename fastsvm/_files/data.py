@@ -12,7 +12,7 @@ from fastsvm._data.checks import check_matrix
 from fastsvm._data.matrix import Csr, MatrixLike, VectorLike
 from fastsvm._data.targets import check_targets
 from fastsvm._files.faults import Text
-from fastsvm._files.rows import exactly, parse_rows, write_rows
+from fastsvm._files.rows import exactly, parse_rows, scan_piece, write_rows
 from fastsvm._files.scanner import LARGEST_INDEX
 from fastsvm._files.streams import PathOrFile, name_of, plain_text, read_bytes, writing
 from fastsvm._parameters import BOOLEAN, NONE, integer, one_of
@@ -27,7 +27,8 @@ def _vet_rows(start: bytes, name: str) -> None:
     """Parse the whole lines at the start of a file, or a part of a line that cannot be a row."""
     text = plain_text(start, name, is_whole=False)
     is_begun = re.match(rb"[-+.\d\s:eEqid]*(#|$)", text)  # as the first part of a long line is
-    parse_rows(Text(name, text[: text.rfind(b"\n") + 1] or (b"" if is_begun else text)))
+    lines = text[: text.rfind(b"\n") + 1] or (b"" if is_begun else text) + b"\n"
+    scan_piece(Text(name, lines), 0, len(lines), 1)
 
 
 def read_data(path: PathOrFile) -> tuple[Csr, np.ndarray, Blame]:

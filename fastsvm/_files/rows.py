@@ -19,7 +19,8 @@ _PIECE_BYTES = 2**20  # of text for one task: milliseconds of work, in the CPU's
 _WRITTEN_ROWS = 512  # formatted at a time, so that the text never lies in memory whole
 
 
-def _scan_piece(text: Text, start: int, stop: int, width: int) -> Scanned:
+def scan_piece(text: Text, start: int, stop: int, width: int) -> Scanned:
+    """Scan the whole lines from `start` to `stop`, or raise at their first fault."""
     content = np.frombuffer(text.content, np.uint8)
     lines, colons = (int(np.count_nonzero(content[start:stop] == byte)) for byte in b"\n:")
     lines = min(lines, (stop - start) // width + 1)  # each leading number takes room in the text
@@ -73,7 +74,7 @@ def parse_rows(text: Text, start: int = 0, width: int = 1) -> tuple[np.ndarray, 
 
     def work(k: int) -> None:
         try:
-            results[k] = _scan_piece(text, cuts[k], cuts[k + 1], width)
+            results[k] = scan_piece(text, cuts[k], cuts[k + 1], width)
         except ValueError as error:  # kept, so that the first fault in the file is the one reported
             results[k] = error
 

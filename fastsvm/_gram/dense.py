@@ -49,7 +49,7 @@ def pack_dense(box: PackingBox, ids: np.ndarray) -> None:
 
 
 @inline
-def _accumulate(measure: int, total: Lanes, x: float, z: Lanes) -> Lanes:
+def accumulate(measure: int, total: Lanes, x: float, z: Lanes) -> Lanes:
     if measure == DOT:
         return fma(z, x, total)
     difference = z - x
@@ -71,10 +71,10 @@ def _four_queries(
     a = b = c = d = zeros_abreast(panels)
     for k in range(width):
         z = load_abreast(panels, panel + k * lanes(panels), width * lanes(panels), a)
-        a = _accumulate(measure, a, item(values, rows[0] + k), z)
-        b = _accumulate(measure, b, item(values, rows[1] + k), z)
-        c = _accumulate(measure, c, item(values, rows[2] + k), z)
-        d = _accumulate(measure, d, item(values, rows[3] + k), z)
+        a = accumulate(measure, a, item(values, rows[0] + k), z)
+        b = accumulate(measure, b, item(values, rows[1] + k), z)
+        c = accumulate(measure, c, item(values, rows[2] + k), z)
+        d = accumulate(measure, d, item(values, rows[3] + k), z)
     return a, b, c, d
 
 
@@ -87,10 +87,10 @@ def _four_panels(
     size = width * lanes(panels)
     for k in range(width):
         x, at = item(values, row + k), panel + k * lanes(panels)
-        a = _accumulate(measure, a, x, load(panels, at))
-        b = _accumulate(measure, b, x, load(panels, at + size))
-        c = _accumulate(measure, c, x, load(panels, at + 2 * size))
-        d = _accumulate(measure, d, x, load(panels, at + 3 * size))
+        a = accumulate(measure, a, x, load(panels, at))
+        b = accumulate(measure, b, x, load(panels, at + size))
+        c = accumulate(measure, c, x, load(panels, at + 2 * size))
+        d = accumulate(measure, d, x, load(panels, at + 3 * size))
     return a, b, c, d
 
 

@@ -10,6 +10,7 @@ from fastsvm._compile.simd import aligned_empty
 from fastsvm._data.identity import representatives
 from fastsvm._data.matrix import Samples
 from fastsvm._gram import layout
+from fastsvm._gram.clusters import Clusters
 from fastsvm._gram.entrywise import measure_custom, measure_stored, pack_ids
 from fastsvm._gram.formula import (
     LINEAR,
@@ -54,12 +55,16 @@ class KernelMatrix:
     tile_shape: tuple[int, int] = 4, 1024
     #: Packed features for each column.
     panel_width = 0
+    #: Which samples are near enough for their entries to count, if that is worth knowing.
+    clusters: Clusters | None = None
+    #: With `clusters`: about how far a sum of free coefficients moves when the bias moves by 1.
+    regions = 0.0
 
     def encode(self, X: Samples) -> Encoded:
         """Bring further rows into the form of `samples`."""
         return layout.dense_samples(X)
 
-    def postings(self, entries: int) -> Postings:
+    def postings(self, columns: int, entries: int) -> Postings:
         """Allocate an inverted index."""
         return layout.no_postings(self.dtype)
 
@@ -170,7 +175,7 @@ class Columns:
         panels = aligned_empty(room * matrix.panel_width, dtype)
         ids, norms = np.empty(room, np.int64), np.empty((2, room), dtype)
         packing = Packing(
-            matrix.program, matrix.samples, ids, panels, norms, matrix.postings(entries)
+            matrix.program, matrix.samples, ids, panels, norms, matrix.postings(room, entries)
         )
         self.matrix, self._box = matrix, layout.boxed(packing, dtype)
         self._routines = (

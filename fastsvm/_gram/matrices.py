@@ -149,7 +149,7 @@ class SparseMatrix(KernelMatrix):
     def encode(self, X: Matrix) -> Encoded:
         return self._vocabulary.encode(as_csr(X), self.dtype)
 
-    def postings(self, entries: int) -> Postings:
+    def postings(self, columns: int, entries: int) -> Postings:
         starts = np.empty(self._vocabulary.size + 1, np.int64)
         return Postings(starts, np.empty(entries, np.int32), np.empty(entries, self.dtype))
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import fma, item, lane_sum, lanes, load, prefetch, splat, store
-from fastsvm._data.matrix import Csr, Matrix, as_csr, as_dense, read_only, stored_values
+from fastsvm._data.matrix import Csr, Matrix, as_dense, read_only, stored_values
 from fastsvm._runtime.once import built_once
+from fastsvm._runtime.threads import checkpoint
 
 #: Weights are dense vectors, so their number is limited.
 MOST_FEATURES = 2**28
@@ -120,6 +121,24 @@ def _sparse_gram(table: Table, rows: np.ndarray, weights: np.ndarray, lower: np.
                 store(lower, (i, j), item(lower, (i, j)) + scaled * item(table.values, b))
 
 
+@jit
+def _transpose(table: Table, ends: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
+    """Append each non-zero at its feature's place in `ends`; with no `rows`, only count them."""
+    for row in range(len(table.indptr) - 1):
+        start, stop = item(table.indptr, row), item(table.indptr, row + 1)
+        for k in range(start, stop + 1):
+            feature, value = table.width, table.bias
+            if k < stop:
+                feature = item(table.indices, k) if len(table.indices) else k - start
+                value = item(table.values, k)
+            if value != 0:
+                at = item(ends, feature)
+                store(ends, feature, at + 1)
+                if len(rows):
+                    store(rows, at, row)
+                    store(values, at, value)
+
+
 class Design:
     """X with one more feature, which is `bias` in every row."""
 
@@ -179,6 +198,7 @@ class Design:
             for sign in 1.0, -1.0:  # as A'A, BLAS does half the work
                 signed = rows[sign * weights[rows] > 0]
                 for start in range(0, len(signed), step):
+                    checkpoint()
                     chunk = signed[start : start + step]
                     scaled = self.X.take(chunk, axis=0)
                     scaled *= np.sqrt(sign * weights[chunk])[:, None]
@@ -189,8 +209,9 @@ class Design:
     @built_once
     def by_feature(self) -> Csr:
         """The transpose, with the constant feature as its last row."""
-        X = as_csr(self.X)
-        features = np.concatenate([X.indices, np.full(self.count, X.shape[1])])
-        rows = np.concatenate([X.entry_rows(), np.arange(self.count)])
-        values = np.concatenate([X.data, np.full(self.count, self.table.bias)])
-        return Csr.from_entries(features, rows, values, (self.size, self.count))
+        counts = np.zeros(self.size + 2, np.int64)
+        _transpose(self.table, counts[2:], np.empty(0, np.int64), np.empty(0))
+        starts = counts.cumsum()
+        rows, values = np.empty(starts[-1], np.int64), np.empty(starts[-1])
+        _transpose(self.table, starts[1:], rows, values)  # which moves each start on to its end
+        return Csr(values, rows, starts[:-1], (self.size, self.count))

@@ -38,7 +38,7 @@ class Progress:
         if primal <= self.primal * (1 + 1e-14):  # within rounding, the later point is the better
             self.w, self.primal = w.copy(), primal
         self.dual = max(self.dual, dual)
-        self._monitor.report(self.gap, self.tol)
+        self._monitor.report(self.gap)
 
     @property
     def outcome(self) -> Outcome | None:

@@ -12,7 +12,9 @@ import threading
 import time
 from collections.abc import Iterator
 
-from fastsvm._runtime.threads import checkpoint
+from fastsvm._runtime.threads import abandoning_when, checkpoint
+
+_GRACE_SECONDS = 0.4  # in which a stopped solver may bring its gradient up to date
 
 
 class Outcome(enum.IntEnum):
@@ -36,6 +38,11 @@ class _CompileClock:
         """Forget the threads at work, which a forked child does not have."""
         self._lock = threading.Lock()
         self._running = 0
+
+    @property
+    def is_running(self) -> bool:
+        """Whether some time has yet to be counted."""
+        return self._running > 0
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -93,42 +100,71 @@ class ProgressLine:
 
 
 class Monitor:
-    """What solvers consult between their bounded steps."""
+    """What solvers consult between their bounded steps. `tol` is the user's own."""
 
     def __init__(
-        self, max_time: float | None = None, verbose: bool = False, measure: str = "KKT gap"
+        self,
+        max_time: float | None = None,
+        verbose: bool = False,
+        tol: float = 0.0,
+        measure: str = "KKT gap",
     ) -> None:
         self._started = time.perf_counter() - compile_seconds()
         self._max_time = math.inf if max_time is None else max_time
         self._line = ProgressLine(verbose)
         self._lock = threading.Lock()
         self._done = self._total = 0
-        self._measure = measure
+        self._tol, self._measure, self._largest_gap = tol, measure, 0.0
 
     @property
     def seconds(self) -> float:
         """The time since the fit began, less any spent on compiling."""
         return max(0.0, time.perf_counter() - compile_seconds() - self._started)
 
+    @property
+    def seconds_left(self) -> float:
+        """The time until `max_time`."""
+        return self._max_time - self.seconds
+
     def out_of_time(self) -> bool:
         """Whether `max_time` has passed. Raises if the fit has been interrupted."""
         checkpoint()
         return self.seconds >= self._max_time
 
+    def abandoning_when_overdue(self) -> contextlib.AbstractContextManager[None]:
+        """Leave a block that has not come to an orderly end soon after `max_time`."""
+        limit = 1.05 * self._max_time + _GRACE_SECONDS
+        if limit == math.inf:
+            return contextlib.nullcontext()
+        return abandoning_when(lambda: self.seconds > limit and not compile_clock.is_running)
+
     def expect(self, problems: int) -> None:
-        """Announce further problems."""
-        self._total += problems
+        """Begin to count this many problems."""
+        self._done, self._total = 0, problems
 
     def finish(self, problems: int = 1) -> None:
         """Count solved problems."""
         with self._lock:
             self._done += problems
 
-    def report(
-        self, gap: float, tol: float, support: int | None = None, last: bool = False
-    ) -> None:
+    def report(self, gap: float, support: int | None = None, last: bool = False) -> None:
         """Show where a solver stands, if it is time."""
+        if self._largest_gap < gap < math.inf:
+            self._largest_gap = gap
         if last or self._line.is_due():
-            text = f"solved {self._done}/{self._total}, {self._measure} {gap:.2g} (tol {tol:g})"
+            text = (
+                f"solved {self._done}/{self._total}, {self._measure} {gap:.2g} (tol {self._tol:g})"
+            )
             text += "" if support is None else f", {support} support vectors"
-            self._line.show(f"{text}, {self.seconds:.1f} s", last)
+            self._line.show(
+                f"{text}, {self.seconds:.1f} s{'' if last else self._forecast(gap)}", last
+            )
+
+    def _forecast(self, gap: float) -> str:
+        """Assume that problems take equally long, and that a gap falls geometrically."""
+        share = 0.0
+        if 0 < self._tol < gap < self._largest_gap:
+            share = math.log(self._largest_gap / gap) / math.log(self._largest_gap / self._tol)
+        share = min((self._done + share) / max(self._total, 1), 1.0)
+        left = min(self.seconds * (1 / share - 1) if share else math.inf, max(self.seconds_left, 0))
+        return f", roughly {left:.0f} s left" if left < math.inf else ""

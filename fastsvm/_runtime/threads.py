@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
@@ -122,8 +122,30 @@ def run_tasks(function: Callable[[Task], object], tasks: Sequence[Task], threads
         raise job.failures[0]
 
 
+class _Condition:
+    def __init__(self, holds: Callable[[], bool]) -> None:
+        self._holds = holds
+
+    def __bool__(self) -> bool:
+        return self._holds()
+
+
+@contextlib.contextmanager
+def abandoning_when(holds: Callable[[], bool]) -> Iterator[None]:
+    """Leave the block, and stop its tasks, at the first `checkpoint` once `holds()`."""
+    outer = getattr(_local, "failures", ())
+    try:
+        _local.failures = (*outer, _Condition(holds))
+        yield
+    except _Cancelled:
+        if any(outer):
+            raise
+    finally:
+        _local.failures = outer
+
+
 def checkpoint() -> None:
-    """Let a long task end early once the `run_tasks` call that it belongs to has failed."""
+    """Let a long task end early once the `run_tasks` call that it belongs to is given up."""
     if any(getattr(_local, "failures", ())):
         raise _Cancelled
 

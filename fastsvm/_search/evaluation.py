@@ -26,6 +26,7 @@ from fastsvm._training.builder import Fit, ModelBuilder
 from fastsvm._training.fit import bind_kernel, require_feasible
 from fastsvm._training.schedule import solve_pairs
 from fastsvm._training.spec import FitSpec, TrainingSet, training_set
+from fastsvm._training.time_limit import solve_in_time
 
 _MOST_VARIABLES = 2**20  # in the problems that are alive at once: 64 MB
 
@@ -135,9 +136,14 @@ def _fit_and_score(study: Study, jobs: list[_Job], settings: Settings) -> None:
         if is_alone
         else list(_chained_builders(study, jobs))
     )
+    monitor = Monitor(jobs[0].spec.max_time)
     try:
         matrix, origin = bind_kernel(builders, settings.tol)
-        solve_pairs(matrix, builders, settings, Monitor(jobs[0].spec.max_time))
+        if is_alone:
+            fits = iter([solve_in_time(matrix, origin, builders[0], settings, monitor)])
+        else:
+            solve_pairs(matrix, builders, settings, monitor)
+            fits = (builder.finish(origin, settings.tol) for builder in builders)
         del matrix
     except (ValueError, TypeError, ArithmeticError) as error:
         for job in jobs:  # alone, each shows whether the fault was its own
@@ -147,8 +153,7 @@ def _fit_and_score(study: Study, jobs: list[_Job], settings: Settings) -> None:
                 _fit_and_score(study, [job], settings)
         return
     seconds, efforts = time.perf_counter() - started, []
-    for job, builder in zip(jobs, builders):  # only one holds its support vectors at a time
-        fit = builder.finish(origin, settings.tol)
+    for job, fit in zip(jobs, fits):  # only one holds its support vectors at a time
         efforts.append(1 + fit.work.iterations)
         if not is_alone:
             fit = _on_own_rows(fit, study.splits[job.trial.split][0], len(study.X))

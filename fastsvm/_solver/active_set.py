@@ -11,17 +11,20 @@ from fastsvm._gram.kernel_matrix import FLOAT32, KernelMatrix
 from fastsvm._gram.layout import whole_strips
 from fastsvm._solver.gradient import GradientUpdater
 from fastsvm._solver.kkt import KktState, Violators, are_free, kkt_state
+from fastsvm._solver.nearby import NearbyUpdater
 from fastsvm._solver.problem import Settings, Work
 from fastsvm._solver.row_cache import HeldRows
 from fastsvm._solver.working_set import WorkingSet, whole_limit, working_set_sizes
 
+#: Variables, from which it pays to look for repeated rows, a start, or a narrow kernel.
+LARGE = 8192
 #: Shrunk variables are looked at again when the gap has fallen to this share.
 SHRUNK_GAP_SHARE = 0.02
 _SHRUNK_ROUNDS = 60  # or after this many rounds, whatever the gap
 # A working set is optimised until its gap is a share of the active set's. The more variables lie
 # outside it, the sooner they would undo finer work.
 _GAP_SHARE = 0.1
-_GAP_SHARE_IF_LARGE, _LARGE = 0.3, 8192  # from this many variables
+_GAP_SHARE_IF_LARGE = 0.3  # for `LARGE` active sets
 _GAP_SHARE_IF_WHOLE = 1e-4  # SMO's float32 copy of the gradient drifts by about this much
 
 
@@ -42,12 +45,12 @@ class ActiveSet:
         work: Work,
         threads: int,
         working_set: WorkingSet,
-        updater: GradientUpdater | None,
+        updater: GradientUpdater | NearbyUpdater | None,
         held: HeldRows | None = None,
     ) -> None:
         self.variables, self.groups, self.work = variables, groups, work
         self.working_set, self.matrix = working_set, working_set.matrix
-        self._updater, self._threads = updater, threads
+        self.updater, self._threads = updater, threads
         self.states: list[KktState] = []
         #: The gap at which work on this set ends.
         self.goal = 0.0
@@ -67,6 +70,9 @@ class ActiveSet:
         if count <= whole_limit(matrix):
             return cls(variables, groups, Work(), 1, WorkingSet(matrix, count), None)
         working_set = WorkingSet(matrix, min(count, max(working_set_sizes(matrix))))
+        if count >= LARGE and matrix.clusters is not None:
+            nearby = NearbyUpdater(matrix, matrix.clusters, variables["row"], settings.threads)
+            return cls(variables, groups, Work(), settings.threads, working_set, nearby)
         items = min(
             settings.cache_bytes // matrix.dtype.itemsize, 3 * count * whole_strips(count) // 2
         )
@@ -77,7 +83,7 @@ class ActiveSet:
     @property
     def is_one_working_set(self) -> bool:
         """Whether SMO sees all these variables at once."""
-        return self._updater is None
+        return self.updater is None
 
     def refresh_state(self) -> None:
         """Sum up the gradients."""
@@ -86,14 +92,14 @@ class ActiveSet:
         self.free = sum(state.free for state in states)
         #: The dual objective, if nothing has been shrunk away.
         self.objective = sum(state.objective for state in states)
-        #: The likely largest error that rounded kernel values put in a gradient.
+        #: The likely largest error that rounded or negligible kernel values put in a gradient.
         self.gradient_error = self.matrix.rounding * sum(state.error_scale for state in states)
         if not math.isfinite(self.objective):
             raise ValueError("The kernel gives NaN, or its sums overflow float64. Scale the data.")
 
     def select_working_set(self, violators: Violators) -> tuple[np.ndarray, float]:
         """Load the working set. Return its variables, and the gap to optimise them to."""
-        if self._updater is None:
+        if self.updater is None:
             self._rows_before = self.working_set.rows_computed
             return self.variables, max(self.goal, self.gap * _GAP_SHARE_IF_WHOLE)
         # Keeping the most recent free variables stops successive sets from undoing each other.
@@ -102,9 +108,9 @@ class ActiveSet:
         self._places = np.sort(self._by_age)  # so that memory is read in order
         chosen = self.variables.take(self._places)
         ahead = slice(None) if self._most_have_moved else np.searchsorted(self._places, kept)
-        held = self._updater.held_rows(chosen["row"])
+        held = self.updater.held_rows(chosen["row"])
         self.working_set.load(chosen["row"], held, ahead, self._threads)
-        share = _GAP_SHARE if len(self.variables) < _LARGE else _GAP_SHARE_IF_LARGE
+        share = _GAP_SHARE if len(self.variables) < LARGE else _GAP_SHARE_IF_LARGE
         # Aiming below the goal avoids a string of rounds that each only just miss it.
         return chosen, max(self.goal / 2, self.gap * share)
 
@@ -112,7 +118,7 @@ class ActiveSet:
         """Take over the coefficients of the working set, and update the gradient."""
         self._rounds += 1
         computed = self.working_set.rows_computed
-        if self._updater is None:
+        if self.updater is None:
             self.work.cache_hits += max(0, 2 * iterations - (computed - self._rows_before))
             self.update_gradient(self._recently_free)
             return
@@ -133,8 +139,8 @@ class ActiveSet:
 
     def update_gradient(self, moved: np.ndarray) -> None:
         """Apply the pending moves, which lie among the places `moved`, to all gradients."""
-        if self._updater is not None:
-            self._updater.update(self.variables, moved, self.work)
+        if self.updater is not None:
+            self.updater.update(self.variables, moved, self.work)
         else:
             self.working_set.update_gradient(self.variables)
             computed = self.working_set.rows_computed - self._rows_counted
@@ -146,23 +152,23 @@ class ActiveSet:
     def is_worth_shrinking(self, remaining: int) -> bool:
         """Whether going on with `remaining` variables repays the change."""
         count, matrix = len(self.variables), self.matrix
-        if self._updater is None:
+        if self.updater is None:
             return self._rounds > 0 and count > 128 and remaining <= count // 2
         if matrix.serves_single_rows and remaining <= min(whole_limit(matrix), 3 * count // 4):
             return True
         # Costly rows computed after shrinking would have to be computed again at full length.
-        return remaining <= count // 4 and (count > 4096 or not self._updater.shares_rows)
+        return remaining <= count // 4 and (count > 4096 or not self.updater.shares_rows)
 
     def shrink(self, places: np.ndarray) -> ActiveSet:
         """Return the active set of the variables at `places`."""
         variables = self.variables.take(places)
         working_set, updater, held = self.working_set, None, None
-        if self._updater is None:
+        if self.updater is None:
             working_set, held = working_set.half, working_set.held_rows(places)
         elif len(places) <= whole_limit(self.matrix):
-            held = self._updater.held_rows(variables["row"])
+            held = self.updater.held_rows(variables["row"])
         else:
-            updater = self._updater.restricted_to(variables["row"])
+            updater = self.updater.restricted_to(variables["row"])
         shrunk = ActiveSet(
             variables, self.groups, self.work, self._threads, working_set, updater, held
         )

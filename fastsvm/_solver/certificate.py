@@ -7,6 +7,7 @@ could decide the gap are recomputed in float64.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -27,6 +28,8 @@ DRIFT = 30.0
 _MOST_RECHECKS = 4  # each is followed by more descent; if that has not settled it, it is rounding
 _PROBES = 48  # gradients whose true error is measured before all the suspects are recomputed
 _PROBE_SAFETY = 6.0  # times the largest error among the probes, assumed for the others
+_NEAR_PART = 512  # gradients that are recomputed against one copy of their near support vectors
+_LEFT_OUT = 1e-3  # of `tol`: the most that all the others can add to such a gradient
 _EPSILON, _EPSILON_32 = (float(np.finfo(kind).eps) for kind in (np.float64, np.float32))
 
 
@@ -110,16 +113,36 @@ class Certificate:
                 return error
             suspects = Violators(variables, self._whole.states, 2 * error).all()
         self._correct(suspects)
-        return 0.0
+        return (
+            0.0
+            if self._whole.matrix.clusters is None
+            else _LEFT_OUT * self._settings.tol * self._unit()
+        )
+
+    def _near_support(
+        self, chosen: np.ndarray, support: np.ndarray
+    ) -> Iterator[tuple[slice | np.ndarray, np.ndarray]]:
+        """Yield parts of `chosen`, each with the support vectors that it can feel."""
+        clusters = self._whole.matrix.clusters
+        if clusters is None or len(chosen) <= _NEAR_PART or not len(support):
+            yield slice(None), support
+            return
+        negligible = _LEFT_OUT * self._settings.tol * self._unit() / np.abs(support["coef"]).sum()
+        own, theirs = clusters.of_sample[chosen["row"]], clusters.of_sample[support["row"]]
+        for part in np.array_split(np.argsort(own, kind="stable"), len(chosen) // _NEAR_PART):
+            is_near = clusters.above(negligible, np.unique(own[part]).tolist())
+            yield part, support[is_near[theirs]]
 
     def _correct(self, places: np.ndarray) -> np.ndarray:
         """Recompute the gradients at `places`, and return how wrong they were."""
         whole, variables = self._whole, self._whole.variables
         support = variables.take(np.flatnonzero(variables["coef"]))
         chosen = variables.take(places)
-        exact = exact_gradients(whole.matrix, support, chosen, self._settings.threads)
+        exact = np.empty(len(places))
+        for part, terms in self._near_support(chosen, support):
+            exact[part] = exact_gradients(whole.matrix, terms, chosen[part], self._settings.threads)
+            whole.work.kernel_evaluations += len(exact[part]) * len(terms)
         variables["gradient"][places] = exact
-        whole.work.kernel_evaluations += len(places) * len(support)
         whole.refresh_state()
         return np.abs(exact - chosen["gradient"])
 

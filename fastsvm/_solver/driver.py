@@ -9,14 +9,15 @@ import numpy as np
 from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64, KernelMatrix
 from fastsvm._runtime.monitor import Monitor, Outcome
 from fastsvm._solver import newton, smo, start
-from fastsvm._solver.active_set import ActiveSet
+from fastsvm._solver.active_set import LARGE, ActiveSet
 from fastsvm._solver.batch import Batch
-from fastsvm._solver.certificate import Certificate
+from fastsvm._solver.certificate import FLOAT32_AIM, Certificate
 from fastsvm._solver.kkt import Violators
+from fastsvm._solver.nearby import NearbyUpdater
+from fastsvm._solver.neighbourhoods import MOST_ROUND_ITERATIONS, Neighbourhoods
 from fastsvm._solver.problem import Problem, Settings, Solution, Work
 from fastsvm._solver.stopping import StoppingRule, iteration_limit
 
-_LARGE = 8192  # variables, from which a search for repeated rows and a subsample's start pay
 _SUBSAMPLE_TOL = 0.05  # it only has to rank the variables
 _NEWTON_CALL_FLOPS = 3e8  # a fraction of a second, after which the stopping rule is asked again
 
@@ -48,6 +49,8 @@ class Solver:
         whole = self._start(problem, work)
         certificate = Certificate(problem, whole, self._settings)
         stopping = StoppingRule(problem, whole, self._settings, self._monitor, needs_newton)
+        if isinstance(whole.updater, NearbyUpdater):
+            self._sweep_neighbourhoods(problem, whole, whole.updater, stopping)
         outcome = self._decompose(whole, certificate, stopping, is_unit_known=problem.unit > 0)
         if self._matrix.dtype == FLOAT32 and outcome in (Outcome.ROUNDING, Outcome.STALLED):
             needs_newton = stopping.needs_newton
@@ -83,7 +86,7 @@ class Solver:
             if outcome is not None:
                 return outcome
             support = sum(state.support for state in whole.states)
-            self._monitor.report(active.gap, self._settings.tol, support)
+            self._monitor.report(active.gap, support)
             # 3. Shrink to the variables that could be half of a violating pair.
             violators = Violators(active.variables, active.states)
             # SMO is often slow because shrunk variables undo its work, so Newton must see them all.
@@ -140,12 +143,34 @@ class Solver:
                 left = left - pivots if pivots == budget else 0
         return active.work.iterations - before
 
+    def _sweep_neighbourhoods(
+        self, problem: Problem, whole: ActiveSet, updater: NearbyUpdater, stopping: StoppingRule
+    ) -> None:
+        """Come close to the optimum by the method that suits a narrow kernel."""
+
+        def goal(biases: np.ndarray) -> float:
+            unit = problem.unit or abs(biases[1] - biases[0]) / 2
+            return FLOAT32_AIM * self._settings.tol * unit
+
+        def may_go_on(gap: float) -> bool:
+            self._monitor.report(gap)
+            return (
+                stopping.iterations_left > MOST_ROUND_ITERATIONS and not self._monitor.out_of_time()
+            )
+
+        biases = [state.bias for state in whole.states]
+        Neighbourhoods(problem, updater, biases, whole.work, self._settings.threads).run(
+            goal, may_go_on
+        )
+        _make_feasible(problem, whole)
+
     def _start(self, problem: Problem, work: Work) -> ActiveSet:
         """Return the active set of all the variables, feasible and with its gradient up to date."""
         variables, subsample = problem.variables, None
-        if len(variables) >= _LARGE:  # repeated samples then share one kernel row and one column
+        if len(variables) >= LARGE:  # repeated samples then share one kernel row and one column
             variables["row"] = self._matrix.representatives.take(variables["row"])
-            if not variables["coef"].any():
+            # Neighbourhoods need no start, unless they would have to find a sum from nothing.
+            if not variables["coef"].any() and (self._matrix.clusters is None or any(problem.sums)):
                 subsample = self._solve_subsample(problem, work)
         start.fit_to_matrix(variables, self._matrix.kernel_norms, self._matrix.dtype.itemsize)
         if self._whole is None or not np.array_equal(
@@ -159,12 +184,7 @@ class Solver:
         whole.variables, whole.work = variables, work
         if subsample is not None:
             start.start_from_subsample(whole, *subsample)
-        for group, total in enumerate(problem.sums):
-            start.make_feasible(variables, group, total)
-        if len(moved := np.flatnonzero(variables["coef"] != variables["applied_coef"])):
-            whole.update_gradient(moved)
-        else:
-            whole.refresh_state()
+        _make_feasible(problem, whole)
         return whole
 
     def _solve_subsample(
@@ -182,3 +202,14 @@ class Solver:
         variables = solver.solve(sample, work).variables
         is_useful = any(problem.sums) or start.is_mostly_bounded(variables)
         return (places, variables["coef"]) if is_useful else None
+
+
+def _make_feasible(problem: Problem, whole: ActiveSet) -> None:
+    """Meet the constraints, and bring the gradient up to date."""
+    variables = problem.variables
+    for group, total in enumerate(problem.sums):
+        start.make_feasible(variables, group, total)
+    if len(moved := np.flatnonzero(variables["coef"] != variables["applied_coef"])):
+        whole.update_gradient(moved)
+    else:
+        whole.refresh_state()

@@ -24,7 +24,7 @@ from fastsvm._solver.row_cache import REQUEST, HeldRows, RowCache, look_up
 
 _COPY_FROM_COST = 2.0  # nanoseconds an entry, from which picking out cached ones is faster
 _READ_COST = 0.2  # nanoseconds to read an entry from the cache and add it
-_TASK_NANOSECONDS = 1e7  # the longest piece of an update, so that Ctrl-C is soon heard
+TASK_NANOSECONDS = 1e7  # the longest piece of an update, so that Ctrl-C is soon heard
 
 
 class GradientUpdater:
@@ -69,7 +69,7 @@ class GradientUpdater:
         nanoseconds = length * (misses * matrix.cost + len(requests) * _READ_COST)
         threads = threads_for(nanoseconds, self._threads)
         pieces = threads * min(4, 1 + int(nanoseconds / 1e6)) if threads > 1 else 1
-        width = whole_strips(-(-length // max(pieces, int(nanoseconds / _TASK_NANOSECONDS))))
+        width = whole_strips(-(-length // max(pieces, int(nanoseconds / TASK_NANOSECONDS))))
 
         def add_piece(start: int) -> None:
             stop = min(start + width, length)

@@ -107,5 +107,12 @@ def troubles(spec: FitSpec, data: TrainingSet, fit: Fit) -> list[tuple[str, type
             C=formulation.C,
             margin_nu=formulation.nu if isinstance(formulation, NuClassification) else None,
         )
+        if fit.subsample:
+            message += f" The model is that of a random {fit.subsample} of the {len(data.y)} rows."
+        found.append((message, ConvergenceWarning))
+    elif fit.fold_outcome >= Outcome.STALLED:
+        limit = fit.fold_outcome.name.lower()
+        cause = "stalled" if fit.fold_outcome == Outcome.STALLED else f"was cut short by {limit}"
+        message = f"{spec.name} met tol, but a fold for its probabilities {cause}, so they are off."
         found.append((message, ConvergenceWarning))
     return found

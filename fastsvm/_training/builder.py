@@ -38,6 +38,9 @@ class Fit(NamedTuple):
     gap: float
     #: The decision values at `ModelBuilder`'s `held_out` rows, if the solver had them anyway.
     held_out_values: np.ndarray | None
+    fold_outcome: Outcome  # the worst of any probability fold
+    #: How many rows the model was fitted on, if `max_time` did not allow all.
+    subsample: int | None = None
 
 
 class PairIndex:
@@ -86,6 +89,7 @@ class ModelBuilder:
     ) -> None:
         self.formulation, self.data, self.starts_from = formulation, data, starts_from
         self._previous, self._held_out = previous, held_out
+        self.is_warm = previous is not None
         #: The problems of each pair: its own, then one for each fold.
         self.problem_count = 1 if data.folds is None else 1 + FOLDS
 
@@ -99,6 +103,7 @@ class ModelBuilder:
         self._reports, self._spent = np.zeros(pairs, _REPORT), list[tuple[int, ...]]()
         per_row = self.formulation.variables_per_row
         self._variable_counts = [per_row * rows for rows in index.row_counts]
+        self._fold_outcomes = {Outcome.CONVERGED}
         self._held_out_values: np.ndarray | None = None
         # With many pairs, each class's variables are made once for each sign and fold, and copied.
         self._sides: dict[tuple[int, float, int], np.ndarray] = {}
@@ -154,6 +159,7 @@ class ModelBuilder:
             start += len(rows)
         if len(solutions) > 1:
             self._calibrate(pair, solutions)
+            self._fold_outcomes.update([solution.outcome for solution in solutions[1:]])
         if self._held_out is not None and len(self._index.sides) == 1:
             self._held_out_values = self._values_at(self._held_out, main)
         ending = main.outcome, main.gap, main.objective, main.biases[0], main.biases[-1]
@@ -198,4 +204,6 @@ class ModelBuilder:
         )
         reports, work = self._reports, Work(*map(sum, zip(*self._spent)))
         outcome, gap = Outcome(reports["outcome"].max()), float(reports["gap"].max())
-        return Fit(model, reports, work, outcome, gap, self._held_out_values)
+        return Fit(
+            model, reports, work, outcome, gap, self._held_out_values, max(self._fold_outcomes)
+        )

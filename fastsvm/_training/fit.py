@@ -14,8 +14,8 @@ from fastsvm._model.kernel_model import KernelModel
 from fastsvm._runtime.monitor import Monitor
 from fastsvm._training.advice import troubles
 from fastsvm._training.builder import Fit, ModelBuilder
-from fastsvm._training.schedule import solve_pairs
 from fastsvm._training.spec import FitSpec, TrainingSet, training_set
+from fastsvm._training.time_limit import solve_in_time
 
 _LARGEST_PRODUCT = 1e290  # of a kernel value and a coefficient, so that their sums stay finite
 
@@ -31,7 +31,7 @@ def fit_model(
 
     It starts from a `previous` model if that had as many rows, and the same classes.
     """
-    monitor = Monitor(spec.max_time, spec.verbose)
+    monitor = Monitor(spec.max_time, spec.verbose, spec.settings.tol)
     # 1. Check the data, and resolve what depends on it: gamma, class weights and folds.
     data = training_set(spec, spec.kernel.open(X).whole(), y, sample_weight)
     require_feasible(spec, data)
@@ -39,12 +39,10 @@ def fit_model(
     is_warm = previous is not None and previous[1:] == (len(data.y), data.classes.tolist())
     builder = ModelBuilder(spec.formulation, data, previous[0] if previous and is_warm else None)
     matrix, origin = bind_kernel([builder], spec.settings.tol)
-    # 3. Make a problem for each pair of classes, and solve them.
-    solve_pairs(matrix, [builder], spec.settings, monitor)
-    del matrix  # its copies of X make room for the support vectors
-    # 4. Build the model, and say where it falls short.
-    fit = builder.finish(origin, spec.settings.tol)
-    monitor.report(fit.gap, spec.settings.tol, len(fit.model.support), last=True)
+    # 3. Solve a problem for each pair of classes, and build the model.
+    fit = solve_in_time(matrix, origin, builder, spec.settings, monitor)
+    # 4. Say where it falls short.
+    monitor.report(fit.gap, len(fit.model.support), last=True)
     for message, category in troubles(spec, data, fit):
         warn(message, category)
     return data, fit, monitor.seconds

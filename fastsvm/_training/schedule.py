@@ -10,9 +10,11 @@ import numpy as np
 
 from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.matrices import StoredCopy
+from fastsvm._gram.narrow import narrowed
 from fastsvm._gram.whole import whole_gram
 from fastsvm._runtime.monitor import Monitor
 from fastsvm._runtime.threads import run_tasks
+from fastsvm._solver.active_set import LARGE
 from fastsvm._solver.batch import Batch
 from fastsvm._solver.driver import Solver
 from fastsvm._solver.problem import Settings
@@ -64,6 +66,8 @@ def solve_pairs(
     data = builders[0].data
     index = PairIndex(data, np.max([builder.data.weights for builder in builders], axis=0))
     rows = index.row_counts
+    if max(rows) * builders[0].formulation.variables_per_row >= LARGE:
+        matrix = narrowed(matrix, max(rows))
     reuse = sum(count * count for count in rows) / len(data.y) ** 2 * min(len(builders), 2)
     matrix, settings = _stored_if_worthwhile(
         matrix, data.y * (len(data.classes) > 2), reuse, settings
@@ -105,7 +109,7 @@ def solve_pairs(
             problems, batches[thread] if is_small else None
         )
         monitor.finish(len(solutions))
-        monitor.report(solutions[-1].gap, settings.tol)
+        monitor.report(solutions[-1].gap)
         first = 0
         for pair, builder in itertools.product(pairs, builders):
             builder.accept(pair, solutions[first : first + builder.problem_count])

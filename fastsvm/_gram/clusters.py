@@ -1,0 +1,172 @@
+"""Small clusters of samples, and which of them are near enough for their kernel values to count.
+
+Most of a narrow kernel's matrix is far below its own rounding error. Recursive 2-means orders the
+samples so that those entries form whole blocks, which the clusters' bounding boxes reveal.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsvm._compile.jit import jit
+from fastsvm._compile.simd import fma, item, lane_sum, lanes, load, maximum, splat, store
+from fastsvm._data.matrix import Csr, Matrix, Narrow, as_dense
+from fastsvm._gram.formula import Formula, Step
+from fastsvm._gram.layout import (
+    EXP,
+    MANHATTAN_DISTANCE,
+    SQRT,
+    SQUARED_BY_NORMS,
+    SQUARED_DISTANCE,
+    whole_strips,
+)
+from fastsvm._runtime.threads import checkpoint
+
+_CLUSTER_ROWS = 128  # two strips: smaller clusters have tighter boxes, but shorter runs of columns
+_MOST_CLUSTERS = 4096  # about; their pairs are compared, so beyond this the clusters grow instead
+_MOST_FEATURES = 256  # beyond this, boxes overlap whatever their samples do
+_LEAST_FILLED = 1 / 8  # share of sparse rows' values, below which a dense copy is too large
+_MOST_NEAR = 0.25  # share of the pairs of samples; boxes bring in about twice as many
+_SPLIT_SAMPLE = 96  # rows on which 2-means chooses a split; more hardly change it
+
+
+class Runs(NamedTuple):
+    """Cluster c is near those from `first[k]` up to `last[k]`, for k in `bounds[c : c + 2]`."""
+
+    of_sample: np.ndarray
+    bounds: np.ndarray
+    first: np.ndarray
+    last: np.ndarray
+
+
+@jit
+def _mark_near(runs: Runs, chosen: np.ndarray, marks: np.ndarray) -> None:
+    for c in chosen:
+        for k in range(runs.bounds[c], runs.bounds[c + 1]):
+            for other in range(runs.first[k], runs.last[k]):
+                store(marks, other, True)
+
+
+def _squared_reach(formula: Formula, negligible: float) -> float:
+    """Return the squared distance beyond which the kernel is below `negligible`, or infinity."""
+    measure, *rest, last = formula if len(formula) > 1 else formula * 2
+    if last.operation != EXP or last.scale >= 0 or rest not in ([], [Step(SQRT)]):
+        return math.inf
+    reach = (math.log(max(negligible, 1e-300)) - last.shift) / last.scale
+    if measure.operation in (SQUARED_DISTANCE, SQUARED_BY_NORMS):
+        return reach**2 if rest else reach
+    # The Manhattan distance is at least the Euclidean one.
+    return reach**2 if measure.operation == MANHATTAN_DISTANCE and not rest else math.inf
+
+
+@jit
+def _project(X: np.ndarray, ids: np.ndarray, direction: np.ndarray, out: np.ndarray) -> None:
+    for k in range(len(ids)):
+        total = splat(X, 0.0)
+        for c in range(0, len(direction), lanes(X)):
+            total = fma(load(X, (item(ids, k), c)), load(direction, c), total)
+        store(out, k, lane_sum(total))
+
+
+def _split(X: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Mark one side of a split of the samples `ids`, which follows a gap if there is one."""
+    sample = X[ids[:: 1 + len(ids) // _SPLIT_SAMPLE]]
+    middle = sample.mean(axis=0)
+    sample = sample - middle
+    direction = sample[np.square(sample).sum(axis=1).argmax()]
+    for _ in range(3):  # towards the principal axis
+        direction = (sample @ direction) @ sample
+        direction /= np.abs(direction).max() or 1.0
+    threshold = 0.0
+    for _ in range(3):
+        side = sample @ direction > threshold
+        if side.all() or not side.any():
+            break
+        one, other = sample[side].mean(axis=0), sample[~side].mean(axis=0)
+        direction = one - other
+        threshold = direction @ (one + other) / 2
+    places = np.empty(len(ids))
+    _project(X, ids, direction, places)
+    side = places > threshold + middle @ direction
+    if (
+        not len(ids) / 50 < side.sum() < len(ids) * 0.98
+    ):  # or the tree would be as deep as it is wide
+        side = np.zeros(len(ids), bool)
+        side[np.argsort(places, kind="stable")[len(ids) // 2 :]] = True
+    return side
+
+
+@jit
+def _box_distances(least: np.ndarray, most: np.ndarray, own: int, out: np.ndarray) -> None:
+    """Set the squared distance from one box to each. Boxes are columns, in whole vectors."""
+    for c in range(0, len(out), lanes(out)):
+        total = splat(out, 0.0)
+        for k in range(len(least)):
+            above = load(least, (k, c)) - item(most, (k, own))
+            gap = maximum(maximum(above, item(least, (k, own)) - load(most, (k, c))), 0.0)
+            total = fma(gap, gap, total)
+        store(out, c, total)
+
+
+def has_few_near_pairs(formula: Formula, X: Matrix | Narrow, negligible: float) -> bool:
+    """Whether most kernel values of X are below `negligible`, and boxes could show it."""
+    reach = _squared_reach(formula, negligible)
+    if reach == math.inf or X.shape[1] > _MOST_FEATURES:
+        return False
+    count, width = X.shape
+    if isinstance(X, Csr) and len(X.data) < _LEAST_FILLED * count * width:
+        return False
+    pairs = as_dense(X[np.random.default_rng(0).integers(count, size=400)]).reshape(2, 200, -1)
+    return bool(np.mean(np.square(pairs[0] - pairs[1]).sum(axis=1) < reach) <= _MOST_NEAR)
+
+
+class Clusters:
+    """Clusters of the rows of X, whose width is whole vectors. Close ones have close numbers."""
+
+    def __init__(self, formula: Formula, X: np.ndarray, negligible: float) -> None:
+        self._formula, self.of_sample = formula, np.empty(len(X), np.int64)
+        size = max(_CLUSTER_ROWS, 3 * len(X) // (2 * _MOST_CLUSTERS))
+        pending, boxes = [np.arange(len(X))], list[np.ndarray]()
+        while pending:
+            checkpoint()
+            ids = pending.pop()
+            if len(ids) > size:
+                side = _split(X, ids)
+                pending += ids[side], ids[~side]
+            else:
+                rows = X[ids]
+                self.of_sample[ids] = len(boxes)
+                boxes.append(np.array([rows.min(axis=0), rows.max(axis=0)]))
+        self.count = len(boxes)
+        self._least, self._most = np.zeros((2, X.shape[1], whole_strips(self.count)), X.dtype)
+        self._least[:, : self.count], self._most[:, : self.count] = np.stack(boxes, axis=2)
+        marks = (self.above(negligible, [own]) for own in range(self.count))
+        edges = [np.flatnonzero(np.diff(is_near, prepend=False, append=False)) for is_near in marks]
+        first, last = np.concatenate(edges).reshape(-1, 2).T.copy()
+        self.runs = Runs(self.of_sample, np.cumsum([0, *map(len, edges)]) // 2, first, last)
+
+    def above(self, negligible: float, clusters: Iterable[int]) -> np.ndarray:
+        """Mark the clusters that could have a kernel value above `negligible` with any of these."""
+        reach = _squared_reach(self._formula, negligible)
+        marks, distances = np.zeros(self.count, bool), np.empty_like(self._least[0])
+        for own in clusters:
+            _box_distances(self._least, self._most, own, distances)
+            marks |= distances[: self.count] < reach
+        return marks
+
+    def near(self, clusters: np.ndarray) -> np.ndarray:
+        """As `above`, and far quicker, for the value that the clusters were made with."""
+        marks = np.zeros(self.count, bool)
+        _mark_near(self.runs, clusters, marks)
+        return marks
+
+    def near_share(self) -> float:
+        """Return the share of the pairs of samples whose clusters are near."""
+        sizes = np.bincount(self.of_sample)
+        before = np.concatenate([[0], sizes.cumsum()])
+        columns = before[self.runs.last] - before[self.runs.first]
+        return float(np.repeat(sizes, np.diff(self.runs.bounds)) @ columns) / before[-1] ** 2

@@ -1,0 +1,185 @@
+"""g -= K (change of b) for a narrow kernel, on only the columns that are near each row.
+
+No rows are cached: the near part of one costs less to compute than a whole one costs to read.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsvm._compile.jit import inline, jit
+from fastsvm._compile.simd import aligned_empty, fma, item, lanes, load, load_like, store, widen
+from fastsvm._gram.clusters import Clusters, Runs
+from fastsvm._gram.kernel_matrix import KernelMatrix
+from fastsvm._gram.layout import STRIP, Evaluator, Scratch, fill, whole_strips
+from fastsvm._runtime.threads import run_tasks, threads_for
+from fastsvm._solver.gradient import TASK_NANOSECONDS, collect_moves, subtract_products
+from fastsvm._solver.problem import Work
+from fastsvm._solver.row_cache import REQUEST
+
+_PIECE_COLUMNS = 1024  # the unit in which threads share an update; also a tile's span
+
+
+class _Moves(NamedTuple):
+    """Rows in the order of their clusters, and how far their coefficients have changed."""
+
+    rows: np.ndarray
+    changes: np.ndarray
+
+
+@inline
+def _add_block(
+    evaluator: Evaluator,
+    moves: _Moves,
+    start: int,
+    stop: int,
+    scratch: Scratch,
+    products: np.ndarray,
+) -> None:
+    tile, height, span = scratch
+    for left in range(start, stop, span):
+        right = left + span if left + span < stop else stop
+        for top in range(0, len(moves.rows), height):
+            rows = moves.rows[top : top + height]
+            fill(evaluator, rows, left, right, tile)
+            for c in range(0, right - left, lanes(tile)):
+                sums = load_like(products, left + c, load(tile, (0, c)))
+                for q in range(len(rows)):
+                    sums = fma(widen(load(tile, (q, c))), item(moves.changes, top + q), sums)
+                store(products, left + c, sums)
+
+
+@jit
+def _add_nearby(
+    evaluator: Evaluator,
+    clusters: Runs,
+    first_columns: np.ndarray,
+    moves: _Moves,
+    start: int,
+    stop: int,
+    scratch: Scratch,
+    products: np.ndarray,
+) -> int:
+    """products += sum(change * row) on the near strips from start to stop; return the entries."""
+    entries = top = 0
+    while top < len(moves.rows):
+        own, end = item(clusters.of_sample, item(moves.rows, top)), top + 1
+        while end < len(moves.rows) and item(clusters.of_sample, item(moves.rows, end)) == own:
+            end += 1
+        group, done = _Moves(moves.rows[top:end], moves.changes[top:end]), start
+        for k in range(item(clusters.bounds, own), item(clusters.bounds, own + 1)):
+            left = item(first_columns, item(clusters.first, k))
+            right = item(first_columns, item(clusters.last, k))
+            if right > left and right > done:
+                left, right = left // STRIP * STRIP, whole_strips(right)
+                left, right = left if left > done else done, right if right < stop else stop
+                if left >= stop:
+                    break
+                _add_block(evaluator, group, left, right, scratch, products)
+                entries += (end - top) * (right - left)
+                done = right
+        top = end
+    return entries
+
+
+class NearbyUpdater:
+    """Has the methods of `GradientUpdater`. Its columns are in the order of their clusters."""
+
+    shares_rows = False
+
+    def __init__(
+        self, matrix: KernelMatrix, clusters: Clusters, rows: np.ndarray, threads: int
+    ) -> None:
+        self.matrix, self.clusters, self._threads = matrix, clusters, threads
+        used = np.zeros(len(matrix.X), bool)
+        used[rows] = True
+        ids = np.flatnonzero(used)
+        ids = ids[np.argsort(clusters.of_sample[ids], kind="stable")]
+        key_of_row = np.empty(len(matrix.X), np.int64)
+        key_of_row[ids] = np.arange(len(ids))
+        #: The column of each variable, and of each cluster's first sample.
+        self.keys = key_of_row.take(rows)
+        self._first_columns = np.searchsorted(
+            clusters.of_sample[ids], np.arange(clusters.count + 1)
+        )
+        self._columns = matrix.columns(ids)
+        #: K times the changes that have been added, but not yet taken from the gradients.
+        self.products = aligned_empty(whole_strips(len(ids)), np.float64)
+        self.products[:] = 0
+        self._changes = np.zeros(len(ids))
+
+    def update(self, variables: np.ndarray, moved: np.ndarray, work: Work) -> None:
+        """Apply the moves of the variables at the places `moved` to all gradients."""
+        self.add_moves(variables, moved, work)
+        subtract_products(variables, self.keys, self.products)
+
+    def add_moves(self, variables: np.ndarray, moved: np.ndarray, work: Work) -> None:
+        """Apply those moves to `products` alone, without a pass over all the variables."""
+        requests = np.empty(len(moved), REQUEST)
+        requests = requests[: collect_moves(variables, self.keys, moved, self._changes, requests)]
+        requests = requests[np.argsort(requests["key"])]
+        work.cache_misses += len(requests)
+        most_rows = int(TASK_NANOSECONDS / (_PIECE_COLUMNS * self.matrix.cost))
+        for start in range(0, len(requests), most_rows):
+            part = requests[start : start + most_rows]
+            work.kernel_evaluations += self._add(_Moves(part["row"].copy(), part["change"].copy()))
+
+    def _add(self, moves: _Moves) -> int:
+        clusters, evaluator, first_columns = (
+            self.clusters,
+            self._columns.evaluator,
+            self._first_columns,
+        )
+        near = np.flatnonzero(clusters.near(np.unique(clusters.of_sample[moves.rows])))
+        is_needed = np.zeros(len(self.products) // _PIECE_COLUMNS + 2, np.int64)
+        np.add.at(is_needed, first_columns[near] // _PIECE_COLUMNS, 1)
+        np.add.at(is_needed, (first_columns[near + 1] - 1) // _PIECE_COLUMNS + 1, -1)
+        starts = (np.flatnonzero(is_needed.cumsum()) * _PIECE_COLUMNS).tolist()
+        entries = []
+
+        def add_piece(start: int) -> None:
+            stop, scratch = (
+                min(start + _PIECE_COLUMNS, len(self.products)),
+                self.matrix.new_scratch(),
+            )
+            entries.append(
+                _add_nearby(
+                    evaluator,
+                    clusters.runs,
+                    first_columns,
+                    moves,
+                    start,
+                    stop,
+                    scratch,
+                    self.products,
+                )
+            )
+
+        most = len(moves.rows) * len(starts) * _PIECE_COLUMNS * self.matrix.cost
+        run_tasks(add_piece, starts, threads_for(most / 4, self._threads))
+        return sum(entries)
+
+    def kernel_row(self, row: int) -> np.ndarray:
+        """Return a sample's kernel values at the columns, with zeros where they are negligible."""
+        values, moves = np.zeros(len(self.products)), _Moves(np.array([row]), np.ones(1))
+        evaluator, scratch = self._columns.evaluator, self.matrix.new_scratch()
+        _add_nearby(
+            evaluator,
+            self.clusters.runs,
+            self._first_columns,
+            moves,
+            0,
+            len(values),
+            scratch,
+            values,
+        )
+        return values
+
+    def held_rows(self, rows: np.ndarray) -> None:
+        """Offer no cached entries."""
+
+    def restricted_to(self, rows: np.ndarray) -> NearbyUpdater:
+        """Return an updater for fewer variables."""
+        return NearbyUpdater(self.matrix, self.clusters, rows, self._threads)

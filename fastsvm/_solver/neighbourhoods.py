@@ -1,0 +1,190 @@
+"""Bring a problem with a narrow kernel close to its optimum, by working sets of neighbours.
+
+The worst violators lie far apart and hardly interact, so a working set of them achieves little.
+Here each working set is a violator's nearest neighbours, and distant ones are solved at the same
+time.
+
+They could not trade coefficients while each kept its own sum. So a group's sum is only priced, by
+the method of multipliers: the objective loses  bias e + penalty e^2 / 2,  where e is the sum's
+excess, and after each sweep  bias += penalty e.  To SMO that price is one more variable, unbounded,
+whose only kernel value is its own, `penalty`. The driver then finishes and certifies as usual.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from fastsvm._gram.layout import whole_strips
+from fastsvm._runtime.threads import run_tasks
+from fastsvm._solver import smo
+from fastsvm._solver.gradient import subtract_products
+from fastsvm._solver.nearby import NearbyUpdater
+from fastsvm._solver.problem import VARIABLE, Problem, Work
+from fastsvm._solver.working_set import WorkingSet
+
+_SIZE = 1020  # variables; with the sums' own, a tile of 4 MB in float32
+_MOST_AT_ONCE = 32  # working sets of one round. It must not depend on the threads
+_ITERATIONS = 10  # for each variable, the most that one working set is given
+MOST_ROUND_ITERATIONS = _MOST_AT_ONCE * _ITERATIONS * (_SIZE + 2)
+_GAP_SHARE = 0.05  # of the sweep's gap, to which each working set is optimised
+_SEED_SHARE = 0.25  # of the sweep's worst violation, above which a variable must be visited
+_IDLE_SWEEPS = 8  # without a halving of the gap, after which the driver takes over
+
+
+def _violations(variables: np.ndarray, excess: np.ndarray) -> np.ndarray:
+    """Return how far each gradient's `excess` over the bias is on the side that allows a move."""
+    rises = np.where(variables["coef"] < variables["upper"], excess, -np.inf)
+    return np.maximum(rises, np.where(variables["coef"] > variables["lower"], -excess, -np.inf))
+
+
+class Neighbourhoods:
+    """Sweeps over a problem's variables, whose gradients must be up to date."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        updater: NearbyUpdater,
+        biases: list[float],
+        work: Work,
+        threads: int,
+    ) -> None:
+        self._variables, self._sums = problem.variables, np.array(problem.sums)
+        self._updater, self._matrix, self._clusters = updater, updater.matrix, updater.clusters
+        self._work, self._threads = work, threads
+        self._cluster = self._clusters.of_sample[self._variables["row"]]
+        self._by_cluster = np.argsort(self._cluster, kind="stable")
+        self._working_sets: dict[int, WorkingSet] = {}  # each thread's own
+        self._multipliers, self._excess = np.array(biases), np.zeros(len(biases))
+        # A third of this slows the sums' convergence, and three times it slows the variables'.
+        self._penalty = 1 / self._matrix.regions
+
+    def run(self, goal: Callable[[np.ndarray], float], may_go_on: Callable[[float], bool]) -> None:
+        """Sweep until the gap is at most `goal(biases)`, while `may_go_on(gap)`."""
+        variables, best, idle = self._variables, np.inf, 0
+        while True:
+            biases = self._biases()
+            violations = _violations(variables, variables["gradient"] - biases[variables["group"]])
+            gap, wanted = 2 * violations.max(), goal(biases)
+            best, idle = (gap, 0) if gap < best / 2 else (best, idle + 1)
+            if gap <= wanted or idle > _IDLE_SWEEPS:
+                break
+            is_cut_short = not self._sweep(violations, gap, wanted, may_go_on)
+            subtract_products(variables, self._updater.keys, self._updater.products)
+            if is_cut_short:
+                break
+            self._multipliers += self._penalty * self._excess
+        self._restore_sums(wanted)
+
+    def _biases(self) -> np.ndarray:
+        return self._multipliers + self._penalty * self._excess
+
+    def _sweep(
+        self,
+        violations: np.ndarray,
+        gap: float,
+        goal: float,
+        may_go_on: Callable[[float], bool],
+    ) -> bool:
+        """Put every bad violator in some working set, worst first. Return whether that was done."""
+        seeds = np.flatnonzero(violations > max(_SEED_SHARE * gap, 0.7 * goal) / 2)
+        seeds = seeds[np.argsort(-violations[seeds], kind="stable")]
+        # A variable that is nearly violating now may be by the time its neighbours are solved.
+        self._candidates = self._by_cluster[violations[self._by_cluster] > -gap / 4]
+        self._firsts = np.searchsorted(
+            self._cluster[self._candidates], np.arange(self._clusters.count + 1)
+        )
+        is_visited = np.zeros(len(violations), bool)
+        while len(seeds):
+            if not may_go_on(gap):
+                return False
+            moved = self._round(list(self._apart(seeds)), max(_GAP_SHARE * gap, 0.4 * goal))
+            is_visited[moved] = True
+            seeds = seeds[~is_visited[seeds]]
+        return True
+
+    def _apart(self, seeds: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield the neighbourhoods of the first seeds that lie out of each other's reach."""
+        is_open = np.ones(len(self._firsts) - 1, bool)
+        homes = self._cluster[seeds]
+        for _ in range(_MOST_AT_ONCE):
+            first = int(is_open[homes].argmax())
+            if not is_open[homes[first]]:
+                return
+            near = np.flatnonzero(self._clusters.near(homes[first : first + 1]) & is_open)
+            places = self._nearest(int(seeds[first]), near)
+            is_open &= ~self._clusters.near(np.unique(self._cluster[places]))
+            yield places
+
+    def _nearest(self, seed: int, clusters: np.ndarray) -> np.ndarray:
+        """Return the candidates in `clusters` that are nearest to the variable `seed`."""
+        counts = self._firsts[clusters + 1] - self._firsts[clusters]
+        starts = np.repeat(self._firsts[clusters] - counts.cumsum() + counts, counts)
+        places = self._candidates[starts + np.arange(len(starts))]
+        if len(places) <= _SIZE:
+            return places
+        keys = self._updater.keys[places]
+        values = self._updater.kernel_row(int(self._variables["row"][seed]))[keys]
+        values[places == seed] = np.inf
+        return places[np.sort(np.argpartition(values, -_SIZE)[-_SIZE:])]
+
+    def _round(self, sets: list[np.ndarray], goal: float) -> np.ndarray:
+        """Optimise working sets that do not interact, and return all their places."""
+        variables, biases, groups = self._variables, self._biases(), len(self._sums)
+        spent = [(0, 0)] * len(sets)
+        changes = np.zeros((len(sets), groups))
+        total = sum(map(len, sets))
+
+        def optimise(k: int) -> None:
+            places = sets[k]
+            chosen = np.zeros(len(places) + groups, VARIABLE)
+            own, sums = chosen[:-groups], chosen[-groups:]
+            variables.take(places, out=own, mode="clip")
+            own["gradient"] -= self._updater.products[self._updater.keys[places]]
+            sums["row"], sums["group"], sums["gradient"] = own["row"][0], np.arange(groups), biases
+            sums["lower"], sums["upper"] = -np.inf, np.inf
+            # Each bears the penalty in full for its share, since all may move their sums one way.
+            spent[k] = self._optimise(chosen, groups, self._penalty * total / len(places), goal)
+            variables["coef"][places] = own["coef"]
+            changes[k] = -sums["coef"]
+
+        run_tasks(optimise, sorted(range(len(sets)), key=lambda k: -len(sets[k])), self._threads)
+        self._excess += changes.sum(axis=0)
+        iterations, entries = map(sum, zip(*spent))
+        self._work.iterations += iterations
+        self._work.kernel_evaluations += entries
+        moved = np.concatenate(sets)
+        self._updater.add_moves(variables, moved, self._work)
+        return moved
+
+    def _optimise(
+        self, chosen: np.ndarray, groups: int, penalty: float, goal: float
+    ) -> tuple[int, int]:
+        """Run SMO on variables whose last `groups` stand for the sums; return what it spent."""
+        thread, count = threading.get_ident(), len(chosen)
+        if thread not in self._working_sets:
+            self._working_sets[thread] = WorkingSet(self._matrix, _SIZE + 2)
+        working_set = self._working_sets[thread]
+        working_set.load(chosen["row"], ahead=slice(None))
+        tile = working_set.tile
+        tile.rows[count - groups : count, : whole_strips(count)] = 0
+        tile.rows[:count, count - groups : count] = 0
+        for k in range(count - groups, count):
+            tile.rows[k, k] = penalty
+        biases = float(chosen["gradient"][-groups]), float(chosen["gradient"][-1])
+        evaluator, search = working_set.columns.evaluator, working_set.search
+        return smo.optimise(
+            evaluator, tile, chosen, search, groups, biases, goal, _ITERATIONS * count, count
+        ), count * count
+
+    def _restore_sums(self, goal: float) -> None:
+        """Spread what remains of each sum's excess so thinly that no gradient notices."""
+        coef = self._variables["coef"]
+        for group, excess in enumerate(self._excess):
+            room = np.minimum(coef - self._variables["lower"], self._variables["upper"] - coef)
+            free = np.flatnonzero((room > goal) & (self._variables["group"] == group))
+            if len(free) * goal > abs(excess):
+                free = free[:: max(1, int(len(free) * 0.02 * goal / (abs(excess) + 1e-3 * goal)))]
+                coef[free] -= excess / len(free)

@@ -1,0 +1,95 @@
+"""`max_time`, on a clock that counts the solver's steps instead of seconds."""
+
+import itertools
+import re
+
+import numpy as np
+import pytest
+
+import fastsvm
+from fastsvm._runtime import monitor
+from fastsvm._solver.gradient import GradientUpdater
+from tests.reference import blobs, data_for, kkt_gap, machine, values
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Makes a second of each million kernel entries that a large problem asks for."""
+    now, add_rows = [0.0], GradientUpdater._add_rows
+
+    def timed_rows(self, requests, work):
+        for part in np.array_split(requests, 1 + len(requests) // 50):
+            now[0] += len(part) * len(self._ids) / 1e6
+            add_rows(self, part.copy(), work)
+
+    monkeypatch.setattr(GradientUpdater, "_add_rows", timed_rows)
+    monkeypatch.setattr(monitor.Monitor, "seconds", property(lambda _: now[0]))
+    monkeypatch.setattr("fastsvm._training.schedule.batch_limit", lambda _: 0)
+    monkeypatch.setattr("fastsvm._solver.active_set.whole_limit", lambda _: 200)
+    return now
+
+
+@pytest.mark.parametrize(
+    ("name", "classes"),
+    [("SVC", 2), ("SVC", 3), ("NuSVC", 2), ("SVR", 2), ("NuSVR", 2), ("OneClassSVM", 2)],
+)
+def test_a_stopped_fit_is_on_time_and_nearly_as_good(name, classes, clock):
+    X, y = data_for(name, 16_000, k=classes)
+    whole = machine(name).fit(X, y)
+    limit, clock[0] = clock[0] / 4, 0.0
+    with pytest.warns(fastsvm.ConvergenceWarning, match=r"max_time.* random \d+ of the 16000 rows"):
+        stopped = machine(name, max_time=limit).fit(X, y)
+    assert clock[0] <= 1.1 * limit + 1 and not stopped.fit_stats_.converged
+    np.testing.assert_array_equal(stopped.support_vectors_, X[stopped.support_])
+    leeway = 0.15 if "SVR" in name else 0
+    assert np.mean(abs(stopped.predict(X[:3000]) - whole.predict(X[:3000])) <= leeway) > 0.93
+
+
+def test_a_generous_limit_changes_nothing(clock):
+    X, y = blobs(9000)
+    whole = fastsvm.SVC().fit(X, y)
+    limit, clock[0] = 3 * clock[0], 0.0
+    np.testing.assert_array_equal(
+        values(fastsvm.SVC(max_time=limit).fit(X, y), X), values(whole, X)
+    )
+
+
+def test_warm_starts_go_on_from_a_stopped_fit():
+    X, y = blobs(9000)
+    with pytest.warns(fastsvm.ConvergenceWarning, match="max_time"):
+        model = fastsvm.SVC(max_time=0, warm_start=True).fit(X, y)
+    assert kkt_gap(model.set_params(max_time=1e6).fit(X, y), X, y) <= 1.1e-3
+
+
+def test_a_fold_that_is_cut_short_warns():
+    X, y = blobs(300)
+    model = fastsvm.SVC(C=100, probability=True, random_state=0, warm_start=True).fit(X, y)
+    with pytest.warns(fastsvm.ConvergenceWarning, match="fold .* cut short by max_iter"):
+        model.set_params(max_iter=5, tol=2e-3).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        fastsvm.LinearSVC(),
+        fastsvm.LinearSVR(),
+        fastsvm.PrimalSVC(),
+        fastsvm.PrimalSVC(solver="sgd"),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("steps", [0, 3])
+def test_a_linear_fit_that_is_abandoned_leaves_a_sound_model(model, steps, monkeypatch, tmp_path):
+    ticks = itertools.chain([0.0] * steps, itertools.repeat(9.0))
+    monkeypatch.setattr(monitor.Monitor, "seconds", property(lambda _: next(ticks)))
+    X, y = blobs(600, 5, k=3)
+    with pytest.warns(fastsvm.ConvergenceWarning, match="max_time"):
+        fastsvm.save(model.set_params(max_time=1, n_jobs=1).fit(X, y), tmp_path / "model")
+    assert fastsvm.load(tmp_path / "model").predict(X).shape == (600,)
+
+
+def test_progress_shows_the_users_tol_and_the_time_left(monkeypatch, capsys):
+    monkeypatch.setattr(monitor.ProgressLine, "is_due", lambda _: True)
+    fastsvm.SVC(tol=2e-3, verbose=True).fit(*blobs(40_000))
+    shown = capsys.readouterr().err
+    assert set(re.findall(r"tol ([\d.]+)", shown)) == {"0.002"} and " s left" in shown

@@ -1,0 +1,88 @@
+"""Kernels that are zero for most pairs: neighbourhoods, and entries that are left out."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import fastsvm
+from asv_benchmarks.benchmarks.workloads import terrain
+from fastsvm import kernels as K
+from fastsvm._gram import layout, narrow
+from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64
+from fastsvm._solver import active_set, certificate, driver
+from fastsvm._training import schedule
+from tests.reference import MACHINES, kkt_gap, machine, plain_kernel, values
+
+KERNELS = {"rbf": K.RBF(32), "laplacian": K.Laplacian(40), "exponential": K.Exponential(40)}
+
+
+@pytest.fixture
+def miniature(monkeypatch):
+    """Send a few thousand rows down the path of tens of thousands; list the matrices made."""
+    for module in active_set, driver, schedule:
+        monkeypatch.setattr(module, "LARGE", 1000)
+    for name, value in ("_PAYS_FROM", 0), ("_LEAST_NEIGHBOURS", 0), ("_MOST_COMPUTED", 1):
+        monkeypatch.setattr(narrow, name, value)
+    monkeypatch.setattr(certificate, "_NEAR_PART", 100)
+    made, original = [], narrow.Clusters
+    monkeypatch.setattr(narrow, "Clusters", lambda *a: made.append(1) or original(*a))
+    return made
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64])
+@pytest.mark.parametrize("name", KERNELS)
+def test_entries_are_right_and_those_left_out_are_negligible(name, dtype):
+    X = terrain(1500, kinds=6).X
+    matrix = narrow.NarrowMatrix(KERNELS[name]._formula(), X, dtype, 1.0)
+    clusters, wanted = matrix.clusters, plain_kernel(name, KERNELS[name].gamma)(X, X)
+    for ids in np.arange(1500), np.argsort(clusters.of_sample):
+        found = np.empty((1500, 1536), dtype)
+        layout.fill(matrix.columns(ids).evaluator, np.arange(1500), 0, 1536, found)
+        np.testing.assert_allclose(
+            found[:, :1500], wanted[:, ids], rtol=0, atol=2 * matrix.rounding
+        )
+    is_near = np.array([clusters.near(np.array([c])) for c in range(clusters.count)])
+    is_near = is_near[np.ix_(clusters.of_sample, clusters.of_sample)]
+    assert clusters.near_share() == pytest.approx(is_near.mean()) and is_near.mean() < 0.5
+    assert wanted[~is_near].max() < matrix.rounding / 400
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_the_promise_is_kept_whatever_the_threads(seed, miniature):
+    random, name = np.random.RandomState(seed), MACHINES[seed % 5]
+    X, y, *_ = terrain(5000, kinds=random.choice([6, 12]))
+    if seed % 3 == 0:  # no one-hot columns, and far from the origin
+        X = np.c_[X[:, :2] * 5 + 1000, X[:, 2]]
+    X[-200:] = X[:200]
+    y = y + (X[:, 2] > 1) * (seed % 2) if "SVC" in name else y + X[:, 2]
+    weights = random.choice([0, 0.5, 1, 3], len(y)) if seed % 4 == 0 else None
+    rows = scipy.sparse.csr_array(X) if seed % 7 == 1 else X
+    options = {
+        "gamma": 32,
+        "tol": random.choice([1e-3, 1e-3, 1e-6]),
+        "kernel": random.choice(["rbf", "rbf", "laplacian"]),
+    }
+    options |= {"nu": 0.15} if name[:2] in ("Nu", "On") else {"C": random.choice([0.3, 100])}
+    alone, threaded = (machine(name, n_jobs=n, **options).fit(rows, y, weights) for n in (1, 3))
+    assert miniature and kkt_gap(alone, X, y, weights) <= 1.1 * alone.tol
+    np.testing.assert_array_equal(values(alone, X[:300]), values(threaded, X[:300]))
+
+
+def test_a_large_narrow_problem_needs_fewer_entries(monkeypatch):
+    X, y, *_ = terrain(20_000)
+    model = fastsvm.SVC(C=32, gamma=32).fit(X, y)
+    monkeypatch.setattr(narrow, "_PAYS_FROM", np.inf)
+    plain = fastsvm.SVC(C=32, gamma=32).fit(X, y)
+    assert model.fit_stats_.kernel_evaluations < plain.fit_stats_.kernel_evaluations / 2
+    np.testing.assert_allclose(values(model, X[:2000]), values(plain, X[:2000]), atol=5e-3)
+
+
+def test_warm_starts_folds_and_limits(miniature):
+    X, y, *_ = terrain(4500, kinds=6)
+    search = fastsvm.GridSearch(fastsvm.SVC(gamma=32, probability=True), {"C": [1, 30]}, cv=2)
+    assert kkt_gap(search.fit(X, y).best_estimator_, X, y) <= 1.1e-3 and miniature
+    for limit in 100, 2000:
+        with pytest.warns(fastsvm.ConvergenceWarning, match="max_iter"):
+            stopped = fastsvm.SVC(gamma=32, max_iter=limit, warm_start=True).fit(X, y)
+        assert stopped.n_iter_[0] == limit and kkt_gap(stopped, X, y) < np.inf
+    assert kkt_gap(stopped.set_params(max_iter=-1).fit(X, y), X, y) <= 1.1e-3
