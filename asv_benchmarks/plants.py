@@ -62,11 +62,12 @@ REGRESSIONS = {
         ("_estimators/kernel_machine.py", "2**30) * 2**20", "2**30) * 2**20 * 0.75"),
     ),
     "a serial loop": (
-        "fit-classes",
+        "fit-dense",
         (
-            "_training/schedule.py",
-            "    run_tasks(solve, tasks, workers)",
-            "    solve([tasks[0].pop()])\n    run_tasks(solve, tasks, workers)",
+            "_solver/gradient.py",
+            "        run_tasks(add_piece, range(0, length, width), threads)",
+            "        length -= 256\n        run_tasks(add_piece, range(0, length, width), threads)\n"
+            "        length += 256\n        add_piece(length - 256)",
         ),
     ),
     "a second scan of the text": (

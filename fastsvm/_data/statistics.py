@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastsvm._data.matrix import Csr, Matrix, Narrow, runs, stored_values
+from fastsvm._data.matrix import Csr, Matrix, Narrow, as_dense, runs, stored_values
 
 
 def variance(X: Matrix | Narrow) -> float:
@@ -16,6 +16,11 @@ def variance(X: Matrix | Narrow) -> float:
         squares += sum(np.square(stored_values(X[run]) - mean).sum() for run in runs(X))
     result = float(squares / size)
     return 0.0 if result**0.5 <= 8 * np.finfo(np.float64).eps * abs(mean) < np.inf else result
+
+
+def middle_of(X: Matrix | Narrow) -> np.ndarray:
+    """Return the mean of a few hundred rows, about which rounding loses least."""
+    return as_dense(X[np.arange(0, len(X), len(X) // 256 + 1)]).mean(axis=0)
 
 
 def column_ranges(X: Matrix | Narrow) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

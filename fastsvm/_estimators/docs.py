@@ -54,7 +54,8 @@ verbose : bool, default=False
 n_jobs : int or None, default=-1
     Threads; -1 is every core that the process may use, and None is 1. It changes no result.
 max_time : float, optional
-    Seconds of solving, after which the model so far is kept, with a warning.""",
+    Seconds of solving, after which the best model so far is kept, with a warning. For a large
+    kernel machine, that is the model of a subsample.""",
     "classifier_parameters": """
 probability : bool, default=False
     Also fit `predict_proba`, by five-fold cross-validation. `predict` does not depend on it.

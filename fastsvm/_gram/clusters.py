@@ -1,6 +1,6 @@
 """Small clusters of samples, and which of them are near enough for their kernel values to count.
 
-Most of a narrow kernel's matrix is far below its own rounding error. Recursive 2-means orders the
+Most of a narrow kernel's matrix is far below its own rounding error. Recursive splits order the
 samples so that those entries form whole blocks, which the clusters' bounding boxes reveal.
 """
 
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsvm._compile.jit import jit
+from fastsvm._compile.jit import jit, shared
 from fastsvm._compile.simd import fma, item, lane_sum, lanes, load, maximum, splat, store
 from fastsvm._data.matrix import Csr, Matrix, Narrow, as_dense
 from fastsvm._gram.formula import Formula, Step
@@ -31,6 +31,7 @@ _MOST_CLUSTERS = 4096  # about; their pairs are compared, so beyond this the clu
 _MOST_FEATURES = 256  # beyond this, boxes overlap whatever their samples do
 _LEAST_FILLED = 1 / 8  # share of sparse rows' values, below which a dense copy is too large
 _MOST_NEAR = 0.25  # share of the pairs of samples; boxes bring in about twice as many
+_LEAST_PARTED = 8  # rows; parting fewer would multiply the clusters for nothing
 _SPLIT_SAMPLE = 96  # rows on which 2-means chooses a split; more hardly change it
 
 
@@ -72,15 +73,30 @@ def _project(X: np.ndarray, ids: np.ndarray, direction: np.ndarray, out: np.ndar
         store(out, k, lane_sum(total))
 
 
-def _split(X: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """Mark one side of a split of the samples `ids`, which follows a gap if there is one."""
+def _split_at_gap(
+    X: np.ndarray, ids: np.ndarray, sample: np.ndarray, reach: float
+) -> np.ndarray | None:
+    """Split the samples most evenly where one feature has a gap wide enough to part them alone."""
+    ordered = np.sort(sample, axis=0)
+    ranks, features = np.nonzero(np.square(np.diff(ordered, axis=0)) > reach / 2)
+    if not len(ranks):
+        return None
+    best = np.abs(2 * ranks + 2 - len(sample)).argmin()
+    side = X[ids, features[best]] > ordered[ranks[best] : ranks[best] + 2, features[best]].mean()
+    return side if min(side.sum(), (~side).sum()) >= _LEAST_PARTED else None
+
+
+def _split(X: np.ndarray, ids: np.ndarray, reach: float) -> np.ndarray:
+    """Mark one side of a split of the samples `ids`: at a gap, or else by 2-means."""
     sample = X[ids[:: 1 + len(ids) // _SPLIT_SAMPLE]]
+    if (side := _split_at_gap(X, ids, sample, reach)) is not None:
+        return side
     middle = sample.mean(axis=0)
     sample = sample - middle
     direction = sample[np.square(sample).sum(axis=1).argmax()]
     for _ in range(3):  # towards the principal axis
+        direction = direction / (np.abs(direction).max() or 1)
         direction = (sample @ direction) @ sample
-        direction /= np.abs(direction).max() or 1.0
     threshold = 0.0
     for _ in range(3):
         side = sample @ direction > threshold
@@ -92,22 +108,22 @@ def _split(X: np.ndarray, ids: np.ndarray) -> np.ndarray:
     places = np.empty(len(ids))
     _project(X, ids, direction, places)
     side = places > threshold + middle @ direction
-    if (
-        not len(ids) / 50 < side.sum() < len(ids) * 0.98
-    ):  # or the tree would be as deep as it is wide
+    if not 0.02 * len(ids) < side.sum() < 0.98 * len(ids):  # or the tree could be very deep
         side = np.zeros(len(ids), bool)
         side[np.argsort(places, kind="stable")[len(ids) // 2 :]] = True
     return side
 
 
-@jit
-def _box_distances(least: np.ndarray, most: np.ndarray, own: int, out: np.ndarray) -> None:
-    """Set the squared distance from one box to each. Boxes are columns, in whole vectors."""
+@shared
+def box_distances(
+    least: np.ndarray, most: np.ndarray, low: np.ndarray, high: np.ndarray, out: np.ndarray
+) -> None:
+    """Set the squared distance from the box [low, high] to each of those in the columns."""
     for c in range(0, len(out), lanes(out)):
         total = splat(out, 0.0)
         for k in range(len(least)):
-            above = load(least, (k, c)) - item(most, (k, own))
-            gap = maximum(maximum(above, item(least, (k, own)) - load(most, (k, c))), 0.0)
+            above, below = load(least, (k, c)) - item(high, k), item(low, k) - load(most, (k, c))
+            gap = maximum(maximum(above, below), 0.0)
             total = fma(gap, gap, total)
         store(out, c, total)
 
@@ -121,7 +137,8 @@ def has_few_near_pairs(formula: Formula, X: Matrix | Narrow, negligible: float) 
     if isinstance(X, Csr) and len(X.data) < _LEAST_FILLED * count * width:
         return False
     pairs = as_dense(X[np.random.default_rng(0).integers(count, size=400)]).reshape(2, 200, -1)
-    return bool(np.mean(np.square(pairs[0] - pairs[1]).sum(axis=1) < reach) <= _MOST_NEAR)
+    with np.errstate(over="ignore"):
+        return bool(np.mean(np.square(pairs[0] - pairs[1]).sum(axis=1) < reach) <= _MOST_NEAR)
 
 
 class Clusters:
@@ -129,21 +146,24 @@ class Clusters:
 
     def __init__(self, formula: Formula, X: np.ndarray, negligible: float) -> None:
         self._formula, self.of_sample = formula, np.empty(len(X), np.int64)
+        #: The squared distance beyond which the kernel is negligible.
+        self.reach = _squared_reach(formula, negligible)
         size = max(_CLUSTER_ROWS, 3 * len(X) // (2 * _MOST_CLUSTERS))
         pending, boxes = [np.arange(len(X))], list[np.ndarray]()
         while pending:
             checkpoint()
             ids = pending.pop()
             if len(ids) > size:
-                side = _split(X, ids)
+                with np.errstate(all="ignore"):  # an overflow only makes the split a poor one
+                    side = _split(X, ids, self.reach)
                 pending += ids[side], ids[~side]
             else:
                 rows = X[ids]
                 self.of_sample[ids] = len(boxes)
                 boxes.append(np.array([rows.min(axis=0), rows.max(axis=0)]))
-        self.count = len(boxes)
-        self._least, self._most = np.zeros((2, X.shape[1], whole_strips(self.count)), X.dtype)
-        self._least[:, : self.count], self._most[:, : self.count] = np.stack(boxes, axis=2)
+        self._boxes, self.count = boxes, len(boxes)
+        self.least, self.most = np.zeros((2, X.shape[1], whole_strips(self.count)), X.dtype)
+        self.least[:, : self.count], self.most[:, : self.count] = np.stack(boxes, axis=2)
         marks = (self.above(negligible, [own]) for own in range(self.count))
         edges = [np.flatnonzero(np.diff(is_near, prepend=False, append=False)) for is_near in marks]
         first, last = np.concatenate(edges).reshape(-1, 2).T.copy()
@@ -152,9 +172,10 @@ class Clusters:
     def above(self, negligible: float, clusters: Iterable[int]) -> np.ndarray:
         """Mark the clusters that could have a kernel value above `negligible` with any of these."""
         reach = _squared_reach(self._formula, negligible)
-        marks, distances = np.zeros(self.count, bool), np.empty_like(self._least[0])
+        marks, distances = np.zeros(self.count, bool), np.empty_like(self.least[0])
         for own in clusters:
-            _box_distances(self._least, self._most, own, distances)
+            low, high = self._boxes[own]
+            box_distances(self.least, self.most, low, high, distances)
             marks |= distances[: self.count] < reach
         return marks
 

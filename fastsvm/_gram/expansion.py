@@ -19,7 +19,9 @@ _TASK_NANOSECONDS = 2e7  # worth a thread, yet short enough for Ctrl-C
 
 
 @inline
-def _dot(values: np.ndarray, left: int, weights: np.ndarray, start: int, stop: int) -> float:
+def weighted_sum(
+    values: np.ndarray, left: int, weights: np.ndarray, start: int, stop: int
+) -> float:
     """Sum in float64 over whole vectors; `values` begins at column `left`."""
     sums = widen(splat(values, 0.0))
     for c in range(start, stop, lanes(values)):
@@ -49,7 +51,7 @@ def add_sums(
                 stop = bounds[s + 1] if bounds[s + 1] < right else right
                 for w in range(len(weights) if start < stop else 0):
                     for q in range(len(queries)):
-                        out[top + q, s, w] += _dot(tile[q], left, weights[w], start, stop)
+                        out[top + q, s, w] += weighted_sum(tile[q], left, weights[w], start, stop)
 
 
 class Expansion:

@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from fastsvm._data.matrix import Csr, Matrix, Narrow, as_csr, as_dense, read_only
+from fastsvm._data.matrix import Csr, Matrix, Narrow, as_csr, as_dense, read_only, runs
+from fastsvm._data.statistics import middle_of
 from fastsvm._gram import layout
 from fastsvm._gram.dense import measure_dense, pack_dense
 from fastsvm._gram.formula import (
@@ -44,7 +45,7 @@ class DenseMatrix(KernelMatrix):
     pack_routine = staticmethod(pack_dense)
     measure_routine = staticmethod(measure_dense)
 
-    def __init__(self, formula: Formula, X: np.ndarray | Narrow, dtype: np.dtype) -> None:
+    def __init__(self, formula: Formula, X: Matrix | Narrow, dtype: np.dtype) -> None:
         self.X, self.formula, self.dtype, self.panel_width = X, formula, dtype, X.shape[1]
         custom = layout.CUSTOM in measures(formula)
         self.cost = (0.3 + X.shape[1] / 36) * dtype.itemsize / 4 * (12 if custom else 1)
@@ -53,7 +54,7 @@ class DenseMatrix(KernelMatrix):
         # Rounding loses least about the data's middle, and distances do not depend on the origin.
         is_movable = dtype == FLOAT32 and layout.DOT not in measures(formula)
         with np.errstate(over="ignore", invalid="ignore"):
-            self._origin = X[:: len(X) // 256 + 1].mean(axis=0) if is_movable else 0.0
+            self._origin = middle_of(X) if is_movable else 0.0
         self._working = self._rounded(X)
         self._given_formula = formula
         if X.shape[1] >= _NORMS_FROM_WIDTH and len(X):
@@ -62,12 +63,14 @@ class DenseMatrix(KernelMatrix):
         self._bind(layout.dense_samples(self._working, norms))
         self.reads_in_place = dtype == FLOAT64 and norms is None
 
-    def _rounded(self, X: np.ndarray | Narrow) -> np.ndarray:
+    def _rounded(self, X: Matrix | Narrow) -> np.ndarray:
         if self.dtype == FLOAT64:
             return as_dense(X)
-        given, out = X.array if isinstance(X, Narrow) else X, np.empty(X.shape, FLOAT32)
+        out = np.empty(X.shape, FLOAT32)
         with np.errstate(over="ignore", invalid="ignore"):
-            return np.subtract(given, self._origin, out=out, dtype=FLOAT64, casting="same_kind")
+            for run in runs(X):
+                np.subtract(as_dense(X[run]), self._origin, out=out[run], casting="same_kind")
+        return out
 
     def _by_norms(self, formula: Formula) -> Formula:
         """Turn squared distances into dot products where that loses few digits."""
@@ -80,7 +83,7 @@ class DenseMatrix(KernelMatrix):
         )
 
     def encode(self, X: Matrix) -> Encoded:
-        X = self._rounded(as_dense(X))
+        X = self._rounded(X)
         return layout.dense_samples(X, _squares(X)[None] if self.samples.norms.size else None)
 
     @built_once
@@ -264,7 +267,7 @@ def bind(formula: Formula, X: Matrix | Narrow, dtype: np.dtype) -> KernelMatrix:
         return CustomMatrix(formula, as_dense(X), FLOAT64)
     if _is_better_sparse(X):
         return SparseMatrix(formula, as_csr(X), dtype)
-    return DenseMatrix(formula, X.toarray() if isinstance(X, Csr) else X, dtype)
+    return DenseMatrix(formula, X, dtype)
 
 
 def bind_for_fit(

@@ -8,12 +8,13 @@ import numpy as np
 
 from fastsvm._compile.simd import VECTOR_BYTES, aligned_empty
 from fastsvm._data.matrix import Matrix, Narrow, as_dense, runs
+from fastsvm._data.statistics import middle_of
 from fastsvm._gram import layout
 from fastsvm._gram.clusters import Clusters, has_few_near_pairs
 from fastsvm._gram.expansion import Expansion
 from fastsvm._gram.formula import Formula, Step, amplification
 from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64, KernelMatrix
-from fastsvm._gram.layout import Postings
+from fastsvm._gram.layout import Encoded, Postings
 from fastsvm._gram.local import measure_local, pack_local
 from fastsvm._gram.matrices import DenseMatrix
 
@@ -44,17 +45,21 @@ class NarrowMatrix(KernelMatrix):
         self.regions = regions
         step = VECTOR_BYTES // dtype.itemsize
         self.panel_width = -(-X.shape[1] // step) * step
-        # Rounding loses least about the data's middle. Float64 needs none.
-        origin = as_dense(X[np.arange(0, len(X), len(X) // 256 + 1)]).mean(axis=0) * (
-            dtype == FLOAT32
-        )
-        working = np.zeros((len(X), self.panel_width), dtype)
-        for run in runs(X):
-            working[run, : X.shape[1]] = as_dense(X[run]) - origin
+        working = self._padded(X, middle_of(X) if dtype == FLOAT32 else 0.0)
         self.squared_norms = np.einsum("ij,ij->i", working, working).astype(FLOAT64)
         self.cost = (0.3 + min(X.shape[1], 16) / 36) * dtype.itemsize / 4
         self._bind(layout.dense_samples(working))
         self.clusters = Clusters(formula, working, _NEGLIGIBLE * self.rounding)
+
+    def _padded(self, X: Matrix | Narrow, origin: np.ndarray | float) -> np.ndarray:
+        padded = np.zeros((len(X), self.panel_width), self.dtype)
+        for run in runs(X):
+            padded[run, : X.shape[1]] = as_dense(X[run]) - origin
+        return padded
+
+    def encode(self, X: Matrix) -> Encoded:
+        assert self.dtype == FLOAT64  # whose origin has not moved
+        return layout.dense_samples(self._padded(X, 0.0))
 
     def postings(self, columns: int, entries: int) -> Postings:
         strips, width = columns // layout.STRIP, self.panel_width
@@ -83,6 +88,11 @@ def _regions(matrix: KernelMatrix) -> float:
     sample = columns[:: 1 + len(columns) // 128].copy()
     totals = Expansion(matrix, columns, weights, [len(columns)]).at_samples(sample, 1)
     return count * float(np.mean(1 / np.maximum(totals, 1)))
+
+
+def may_be_narrow(formula: Formula, X: Matrix) -> bool:
+    """Whether `narrowed` could pay in float64. It tells without binding the formula."""
+    return has_few_near_pairs(formula, X, _NEGLIGIBLE * np.finfo(FLOAT64).eps)
 
 
 def narrowed(matrix: KernelMatrix, rows: int) -> KernelMatrix:

@@ -16,6 +16,7 @@ from fastsvm._data.matrix import Csr, Matrix, MatrixLike, Samples, as_csr, read_
 from fastsvm._errors import warn
 from fastsvm._gram.expansion import Expansion
 from fastsvm._gram.kernel_matrix import FLOAT64, KernelMatrix
+from fastsvm._gram.near_expansion import NearExpansion
 from fastsvm._model.model_kernels import ModelKernel
 from fastsvm._model.pairs import dual_line, join_classes, pair_numbers, undecided
 from fastsvm._model.streaming import Finish, stream
@@ -26,6 +27,7 @@ _RUN_VALUES = 2**19  # bounds the buffers of one run of rows
 _ROUGH_FROM_ENTRIES = (
     500_000  # kernel values, from which float32 repays its second look at near ties
 )
+_NEAR_FROM_VECTORS = 8192  # with fewer, clustering them takes longer than most predictions
 _MOST_ROUGH_PAIRS = 500  # with more, most rows have some pair near a tie
 
 
@@ -158,14 +160,22 @@ class KernelModel:
         return Expansion(matrix, ids, self.dual_coef, segments)
 
     @built_once
-    def _expansion(self) -> Expansion:
+    def _near(self) -> NearExpansion | None:
+        if len(self.intercept) > 1 or len(self.support) < _NEAR_FROM_VECTORS:
+            return None
+        return self.kernel.near_expansion(self.vectors, self.dual_coef[0])
+
+    @built_once
+    def _expansion(self) -> Expansion | NearExpansion:
+        if self._near is not None:
+            return self._near
         vectors = shifted(self.vectors, self.origin)
         return self._expand(self.kernel.prediction_matrix(vectors))
 
     @built_once
     def _rough(self) -> tuple[Expansion, np.ndarray] | None:
         """A float32 expansion and a bound on each pair's error, if that bound is useful."""
-        is_few = len(self.intercept) <= _MOST_ROUGH_PAIRS
+        is_few = len(self.intercept) <= _MOST_ROUGH_PAIRS and self._near is None
         if (matrix := self.kernel.float32_matrix(self.vectors) if is_few else None) is None:
             return None
         error = np.zeros(len(self.intercept))

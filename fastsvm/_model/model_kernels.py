@@ -33,6 +33,8 @@ from fastsvm._gram.matrices import (
     bind_in_float32,
     require_symmetric,
 )
+from fastsvm._gram.narrow import may_be_narrow, narrowed
+from fastsvm._gram.near_expansion import NearExpansion
 from fastsvm._gram.python_kernel import PythonMatrix
 from fastsvm._parameters import clone
 
@@ -88,6 +90,10 @@ class ModelKernel:
         """Bind to the support vectors in float64."""
         raise NotImplementedError
 
+    def near_expansion(self, vectors: Samples, coef: np.ndarray) -> NearExpansion | None:
+        """Return sums that leave out the distant vectors, if the kernel is narrow enough."""
+        return None
+
     def queries(self, X: Samples, support: np.ndarray) -> Samples:
         """Return new rows as that matrix takes them."""
         return X
@@ -114,6 +120,12 @@ class FormulaKernel(ModelKernel):
 
     def prediction_matrix(self, vectors: Samples) -> KernelMatrix:
         return bind(self.parameter._formula(), vectors, FLOAT64)
+
+    def near_expansion(self, vectors: Samples, coef: np.ndarray) -> NearExpansion | None:
+        if not may_be_narrow(self.parameter._formula(), vectors):
+            return None
+        matrix = narrowed(self.prediction_matrix(vectors), len(vectors))
+        return NearExpansion(matrix, matrix.clusters, coef) if matrix.clusters else None
 
     def float32_matrix(self, vectors: Samples) -> KernelMatrix | None:
         formula = self.parameter._formula()

@@ -11,7 +11,7 @@ from fastsvm._gram import layout, narrow
 from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64
 from fastsvm._solver import active_set, certificate, driver
 from fastsvm._training import schedule
-from tests.reference import MACHINES, kkt_gap, machine, plain_kernel, values
+from tests.reference import MACHINES, dense, kkt_gap, machine, plain_kernel, values
 
 KERNELS = {"rbf": K.RBF(32), "laplacian": K.Laplacian(40), "exponential": K.Exponential(40)}
 
@@ -24,6 +24,7 @@ def miniature(monkeypatch):
     for name, value in ("_PAYS_FROM", 0), ("_LEAST_NEIGHBOURS", 0), ("_MOST_COMPUTED", 1):
         monkeypatch.setattr(narrow, name, value)
     monkeypatch.setattr(certificate, "_NEAR_PART", 100)
+    monkeypatch.setattr("fastsvm._model.kernel_model._NEAR_FROM_VECTORS", 500)
     made, original = [], narrow.Clusters
     monkeypatch.setattr(narrow, "Clusters", lambda *a: made.append(1) or original(*a))
     return made
@@ -86,3 +87,17 @@ def test_warm_starts_folds_and_limits(miniature):
             stopped = fastsvm.SVC(gamma=32, max_iter=limit, warm_start=True).fit(X, y)
         assert stopped.n_iter_[0] == limit and kkt_gap(stopped, X, y) < np.inf
     assert kkt_gap(stopped.set_params(max_iter=-1).fit(X, y), X, y) <= 1.1e-3
+
+
+@pytest.mark.parametrize("layout", [np.array, scipy.sparse.csr_array])
+@pytest.mark.parametrize("name", KERNELS)
+def test_predictions_from_near_vectors_are_those_from_all(name, layout, miniature):
+    X, y, X_test, _ = terrain(1800, kinds=6)
+    model = fastsvm.SVR(kernel=name, gamma=1.5 * KERNELS[name].gamma).fit(layout(X), y)
+    rows, before = np.vstack([X_test, X[:50] + 0.01, X[:3] + 1e200]), len(miniature)
+    found = model.predict(layout(rows))
+    gram = plain_kernel(name, model.gamma)(rows, X[model.support_])
+    wanted = gram @ dense(model.dual_coef_)[0] + model.intercept_
+    assert len(miniature) == before + 1
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-13)
+    np.testing.assert_array_equal([model.predict(row[None])[0] for row in rows[:9]], found[:9])

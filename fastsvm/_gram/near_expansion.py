@@ -1,0 +1,72 @@
+"""A narrow kernel's decision function, from only the support vectors near each query."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastsvm._compile.jit import jit
+from fastsvm._compile.simd import item
+from fastsvm._data.matrix import Matrix
+from fastsvm._gram.clusters import Clusters, box_distances
+from fastsvm._gram.expansion import weighted_sum
+from fastsvm._gram.kernel_matrix import KernelMatrix
+from fastsvm._gram.layout import STRIP, Evaluator, Scratch, fill, whole_strips
+
+
+@jit
+def _near_sums(
+    evaluator: Evaluator,
+    queries: np.ndarray,
+    ids: np.ndarray,
+    boxes: tuple[np.ndarray, np.ndarray, float],
+    first_columns: np.ndarray,
+    weights: np.ndarray,
+    distances: np.ndarray,
+    scratch: Scratch,
+    out: np.ndarray,
+) -> None:
+    (least, most, reach), (tile, _, span) = boxes, scratch
+    for q in range(len(queries)):
+        box_distances(least, most, queries[q], queries[q], distances)
+        done = 0
+        for cluster in range(len(first_columns) - 1):
+            if item(distances, cluster) < reach:
+                start = max(item(first_columns, cluster) // STRIP * STRIP, done)
+                done = whole_strips(item(first_columns, cluster + 1))
+                for left in range(start, done, span):
+                    right = min(left + span, done)
+                    fill(evaluator, ids[q : q + 1], left, right, tile)
+                    out[q] += weighted_sum(tile[0], left, weights, left, right)
+
+
+class NearExpansion:
+    """Predicts as an `Expansion` with one segment and one row of weights does."""
+
+    task_rows = 1024  # each takes about 10 microseconds
+
+    def __init__(self, matrix: KernelMatrix, clusters: Clusters, weights: np.ndarray) -> None:
+        order = np.argsort(clusters.of_sample, kind="stable")
+        self._matrix, self._columns = matrix, matrix.columns(order)
+        self._boxes = clusters.least, clusters.most, clusters.reach
+        self._first_columns = np.searchsorted(
+            clusters.of_sample[order], np.arange(clusters.count + 1)
+        )
+        self._weights = np.zeros(whole_strips(len(order)))
+        self._weights[: len(order)] = weights[order]
+
+    def at_rows(self, X: Matrix) -> np.ndarray:
+        """Return the sums at new rows."""
+        evaluator, out = self._columns.against(X), np.zeros(len(X))
+        queries = evaluator.boxes[1].value[0].reshape(len(X), -1)
+        _near_sums(
+            evaluator,
+            queries,
+            np.arange(len(X)),
+            self._boxes,
+            self._first_columns,
+            self._weights,
+            np.empty_like(self._boxes[0][0]),
+            self._matrix.new_scratch(),
+            out,
+        )
+        return out[:, None, None]
