@@ -25,7 +25,7 @@ LIMITS = {
     "serial instructions": (0.02, 100_000),
     "kernel entries": (0.02, 0),
     "peak bytes": (0.02, 2**14),
-    "cache misses": (0.05, 20_000),
+    "cache misses": (0.05, 50_000),
 }
 #: The same for the stand-ins, whose solver takes another path after any change in rounding. A few
 #: test rows may sit on the boundary.

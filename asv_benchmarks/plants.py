@@ -66,7 +66,8 @@ REGRESSIONS = {
         (
             "_solver/gradient.py",
             "        run_tasks(add_piece, range(0, length, width), threads)",
-            "        length -= 256\n        run_tasks(add_piece, range(0, length, width), threads)\n"
+            "        length -= 256\n"
+            "        run_tasks(add_piece, range(0, length, width), threads)\n"
             "        length += 256\n        add_piece(length - 256)",
         ),
     ),
@@ -90,7 +91,7 @@ REGRESSIONS = {
         "fit-tiny",
         after(
             "_estimators/kernel_machine.py",
-            "    given = vars(estimator)",
+            'and return what they ask for."""',
             "    estimator.__sklearn_clone__().__sklearn_clone__()",
         ),
     ),

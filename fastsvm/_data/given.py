@@ -6,6 +6,7 @@ list of samples. `form_for` chooses by trying it on a few rows.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -17,7 +18,7 @@ from fastsvm._data.matrix import Csr, MatrixLike, Samples, plain
 KernelFunction: TypeAlias = Callable[[MatrixLike, MatrixLike], MatrixLike]
 
 _TRIAL_ROWS = 12  # few enough to cost nothing, and split unevenly so that a transpose shows
-_SAME_WITHIN = 1e-3  # of the largest value: more than the rounding of float32 or float16 input
+_SAME_WITHIN = 1e-6  # of the largest value: far more than another order of summing explains
 
 
 class Given:
@@ -79,6 +80,11 @@ def _as_table(X: MatrixLike) -> np.ndarray | None:
         return None
     if array.ndim == 0:
         Rows(array)  # raises
+    if array.ndim == 2 and array.dtype == object:  # as from a frame of several numeric types
+        is_exact = (
+            isinstance(v, (float, int, np.bool_)) and not abs(float(v)) >= 2**53 for v in array.flat
+        )
+        array = array.astype(np.float64) if all(is_exact) else array
     return array if array.ndim == 2 and array.dtype.kind in "biufc" else None
 
 
@@ -93,7 +99,12 @@ def _are_exact_in_float64(X: MatrixLike) -> bool:
     return values.dtype.kind != "c" and not np.ma.is_masked(X)
 
 
-def plain_form(X: MatrixLike) -> Samples:
+def _as_list(X: MatrixLike) -> np.ndarray:
+    items = X if isinstance(X, (list, tuple)) else np.asarray(X)
+    return np.fromiter(items, object, len(items))
+
+
+def _plain_form(X: MatrixLike) -> Samples:
     """Return a table of numbers in float64, unless that would change them, and else a list."""
     if isinstance(X, (Given, Csr)):
         return X
@@ -101,14 +112,13 @@ def plain_form(X: MatrixLike) -> Samples:
         is_plain = _are_exact_in_float64(X) and np.isfinite(X.tocsr().data).all()
         return Rows(X).run(0, X.shape[0]) if is_plain else Given(X, X.shape[1:])
     if (table := _as_table(X)) is None:
-        items = X if isinstance(X, (list, tuple)) else np.asarray(X)
-        return np.fromiter(items, object, len(items))
+        return _as_list(X)
     if _are_exact_in_float64(X):
         return plain(table, np.float64)
     return Given(table if isinstance(X, (list, tuple)) else X, table.shape[1:])
 
 
-def given_form(X: MatrixLike) -> Given:
+def _given_form(X: MatrixLike) -> Given:
     """Return X as it is."""
     if isinstance(X, Given):
         return X
@@ -129,29 +139,46 @@ def _trial(function: KernelFunction, samples: Samples) -> np.ndarray | None:
     return block if block.shape == (len(side), len(top)) and np.isfinite(block).all() else None
 
 
-def _has_integers(X: MatrixLike) -> bool:
-    types = X.dtypes if hasattr(type(X), "iloc") and X.ndim == 2 else [getattr(X, "dtype", None)]
-    return any(getattr(dtype, "kind", "f") in "biu" for dtype in types)
+def _is_narrower_than_float64(X: MatrixLike) -> bool:
+    types = X.dtypes if hasattr(type(X), "iloc") and X.ndim == 2 else [getattr(X, "dtype", float)]
+    return any(dtype != np.dtype(float) for dtype in types)
+
+
+def form_like(vectors: Samples, X: MatrixLike) -> Samples:
+    """Return new samples in the form that the function has been given its support `vectors` in."""
+    if isinstance(X, (Given, Csr)) or is_sparse(X):
+        return _given_form(X) if isinstance(vectors, Given) else _plain_form(X)
+    if not isinstance(vectors, Given):
+        return _as_list(X) if len(vectors.shape) == 1 else _plain_form(X)
+    known = vectors.value
+    if isinstance(known, np.ndarray) and known.dtype == object and known.ndim == 1:
+        X = _as_list(X)
+    elif isinstance(known, np.ndarray) and not isinstance(X, np.ndarray):
+        with contextlib.suppress(ValueError):  # rows of several lengths stay a list
+            X = np.asarray(X)
+    return _given_form(X)
 
 
 def form_for(function: KernelFunction, X: MatrixLike) -> Samples:
     """Choose X as it is, unless the function fails on that, or does as well on the plain form.
 
-    Where the two differ on a table of integers or booleans, their arithmetic has overflowed.
+    Where the two differ on a table of another type than float64, its arithmetic has lost digits.
     """
-    simple = plain_form(X)
+    simple = _plain_form(X)
     is_table = len(simple.shape) == 2
     if isinstance(simple, Given) or simple is X or not len(simple):
         return simple
     if isinstance(X, list) and not is_table:
         return simple
-    own = given_form(X)
+    own = _given_form(X)
     by_own = _trial(function, own)
     if by_own is not None and not is_table and not hasattr(type(X), "iloc"):
         return own
     if (by_simple := _trial(function, simple)) is None:
-        return simple if by_own is None and isinstance(X, (list, tuple)) else own
-    if by_own is None or (is_table and _has_integers(X)):
+        if by_own is None and isinstance(X, (list, tuple)):
+            return _given_form(np.asarray(X)) if is_table else simple
+        return own
+    if by_own is None or (is_table and _is_narrower_than_float64(X)):
         return simple
     agree = np.abs(by_own - by_simple).max() <= _SAME_WITHIN * np.abs(by_simple).max()
     return simple if agree or not is_table else own

@@ -137,7 +137,6 @@ class KernelMachine(Estimator):
 def spec_of(estimator: KernelMachine) -> FitSpec:
     """Check an estimator's parameters, and return what they ask for."""
     estimator._check_parameters()
-    given = vars(estimator)
     names = [name for name in estimator._formulation.__match_args__ if hasattr(estimator, name)]
     settings = Settings(
         tol=float(estimator.tol),
@@ -156,9 +155,9 @@ def spec_of(estimator: KernelMachine) -> FitSpec:
         settings=settings,
         max_time=estimator.max_time,
         verbose=bool(estimator.verbose),
-        class_weight=given.get("class_weight"),
-        probability=given.get("probability", False) not in (False, "deprecated"),
-        random_state=given.get("random_state"),
+        class_weight=getattr(estimator, "class_weight", None),
+        probability=getattr(estimator, "probability", False) not in (False, "deprecated"),
+        random_state=getattr(estimator, "random_state", None),
     )
 
 

@@ -14,7 +14,7 @@ _NUMBER = r'\s*"?[-+]?[\d.,]+(?:[eE][-+]?\d+)?"?\s*'
 #: A comment, whose group is set if it is really a cell in which a spreadsheet shows an error.
 _COMMENT = re.compile(
     rb"#(?:((?:N/[AD]|NV|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|ERROR!)(?=[ \t\r]*$|\t| +[#\d])"
-    rb"|[^\s#a-z]{2,20}[!?](?=[ \t]+\d+:)|#{2,40}(?=\t\d+:))|)[^\n]*",
+    rb"|[^\s#a-z]{2,20}[!?](?=[ \t]+\d+:[-+.\d])|#{2,40}(?=\t\d+:))|)[^\n]*",
     re.MULTILINE,
 )
 

@@ -13,13 +13,11 @@ import numpy as np
 from fastsvm import kernels
 from fastsvm._data.checks import Rows, densified
 from fastsvm._data.given import (
-    Given,
     KernelFunction,
     Unchecked,
     as_argument,
     form_for,
-    given_form,
-    plain_form,
+    form_like,
 )
 from fastsvm._data.matrix import Csr, MatrixLike, Samples, as_dense, dense_columns
 from fastsvm._data.statistics import distant_origin, variance
@@ -177,7 +175,7 @@ class FunctionKernel(ModelKernel):
     def open(self, X: MatrixLike, vectors: Samples = None) -> Rows | Unchecked:
         if vectors is None:
             return Unchecked(form_for(self.parameter, X))
-        return Unchecked(given_form(X) if isinstance(vectors, Given) else plain_form(X))
+        return Unchecked(form_like(vectors, X))
 
     def training_matrix(self, X: Samples, tol: float, largest_box: float) -> KernelMatrix:
         return PythonMatrix(self.parameter, X)

@@ -28,15 +28,29 @@ _USABLE_GAP = (
 )
 
 
-def _stratified_order(data: TrainingSet) -> np.ndarray:
-    """Shuffle the rows that have weight, so that each class is spread evenly."""
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(data.weights))
-    if not len(data.classes):
-        return rows
-    rows = rows[np.argsort(data.y[rows], kind="stable")]
-    sizes = np.bincount(data.y[rows])
-    ranks = np.arange(len(rows)) - np.repeat(sizes.cumsum() - sizes, sizes)
-    return rows[np.argsort(ranks / np.repeat(sizes, sizes), kind="stable")]
+class _Subsamples:
+    """Nested random subsets of the rows that have weight, with every class in each.
+
+    Heavy rows are likelier to be taken, and light ones then stand for those that were not: this is
+    priority sampling (Duffield, Lund and Thorup, 2007).
+    """
+
+    def __init__(self, data: TrainingSet) -> None:
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(data.weights))
+        classes = data.y if len(data.classes) else np.zeros(len(data.y), np.int64)
+        rows = rows[np.argsort(classes[rows], kind="stable")]
+        sizes = np.bincount(classes[rows])
+        ranks = np.arange(len(rows)) - np.repeat(sizes.cumsum() - sizes, sizes)
+        keys = ranks / np.repeat(sizes, sizes) / data.weights[rows]
+        order = np.argsort(keys, kind="stable")
+        self._data, self._rows, self._keys = data, rows[order], keys[order]
+
+    def of(self, count: int) -> TrainingSet:
+        """Return the data with weight on only `count` rows, whose mean weight is that of all."""
+        rows, weights = self._rows[:count], np.zeros(len(self._data.weights))
+        weights[rows] = np.maximum(self._data.weights[rows], 1 / self._keys[count])
+        weights *= self._data.weights.sum() * count / len(self._rows) / weights.sum()
+        return self._data._replace(weights=weights)
 
 
 def _next_rows(timings: list[tuple[int, float]], seconds_left: float, total: int) -> int:
@@ -66,37 +80,31 @@ def solve_in_time(
     monitor: Monitor,
 ) -> Fit:
     """Solve one model's pairs, or those of as large a subsample as the monitor's time allows."""
-    data = builder.data
+    data, total = builder.data, int(np.count_nonzero(builder.data.weights))
     rows = max(_FIRST_ROWS // (1 if matrix.is_compiled else 4), 2 * len(data.classes))
-    if (
-        monitor.seconds_left == math.inf
-        or builder.is_warm
-        or np.count_nonzero(data.weights) <= 4 * rows
-    ):
+    if monitor.seconds_left == math.inf or builder.is_warm or total <= 4 * rows:
         solve_pairs(matrix, [builder], settings, monitor)
         return builder.finish(origin, settings.tol)
-    order, timings = _stratified_order(data), list[tuple[int, float]]()
+    subsamples, timings = _Subsamples(data), list[tuple[int, float]]()
 
     def attempt(rows: int) -> Fit:
         own, started = builder, monitor.seconds
-        if rows < len(order):
-            weights = np.zeros(len(data.weights))
-            weights[order[:rows]] = data.weights[order[:rows]]
-            own = ModelBuilder(builder.formulation, data._replace(weights=weights))
+        if rows < total:
+            own = ModelBuilder(builder.formulation, subsamples.of(rows))
         solve_pairs(matrix, [own], settings, monitor)
         timings.append((rows, max(monitor.seconds - started, 1e-6)))
         return own.finish(origin, settings.tol)
 
     best, best_rows = attempt(rows), rows
     while (
-        rows := _next_rows(timings, monitor.seconds_left, len(order))
-    ) > 1.1 * best_rows or rows == len(order):
+        rows := _next_rows(timings, monitor.seconds_left, total)
+    ) > 1.1 * best_rows or rows == total:
         fit = None
         with monitor.abandoning_when_overdue():
             fit = attempt(rows)
         if fit is None or (fit.outcome == Outcome.MAX_TIME and fit.gap > _USABLE_GAP):
             break
-        if rows == len(order):
+        if rows == total:
             return fit
         best, best_rows = fit, rows
     # Its gap over all the rows is unknown, since finding it would take as long again.

@@ -33,6 +33,10 @@ def gaussian(A, B):
     return np.exp(-np.square(A[:, None] - B).sum(axis=2))
 
 
+def by_norms(A, B):
+    return np.exp(2 * A @ B.T - (A * A).sum(axis=1)[:, None] - (B * B).sum(axis=1))
+
+
 def shared_letters(A, B):
     return np.array([[sum(map(str.__eq__, A[i], b)) for b in B] for i in range(len(A))])
 
@@ -74,12 +78,19 @@ CONVERTED = {
     "pixels": (PIXELS, lambda A, B: A @ B.T / 1e4, PIXELS * 1.0),
     "a power of integers": (PIXELS.astype(int), lambda A, B: (A @ B.T) ** 5 / 1e24, PIXELS * 1.0),
     "counted booleans": (X > 1, lambda A, B: A @ B.T, (X > 1) * 1.0),
+    "float32 far from the origin": (np.float32(X + 3000), by_norms, X + 3000),
+    "a frame of two types": (FRAME.assign(c=X[:, 2] > 1), gaussian, np.c_[X[:, :2], X[:, 2] > 1]),
+    "row numbers in lists": (
+        [[k] for k in range(90)],
+        lambda A, B: GRAM[A, B.T],
+        np.arange(90)[:, None],
+    ),
     "a numeric frame": (FRAME, gaussian, X),
     "a list of lists": (X.tolist(), gaussian, X),
     "a series by position": (pd.Series(WORDS), shared_letters, WORDS),
     "strings as a list": (
         WORDS,
-        lambda A, B: [[B.count(b) * 0 + (a == b) for b in B] for a in A],
+        lambda A, B: [[a == b for b in list.copy(B)] for a in A],
         WORDS.tolist(),
     ),
     "a sparse array as a matrix": (
@@ -135,3 +146,21 @@ def test_a_function_that_fails_on_every_form_shows_its_own_error():
         fastsvm.SVC(kernel=lambda A, B: A["absent"]).fit(FRAME, y)
     with pytest.raises(ValueError, match="missing values"):
         fastsvm.SVC(kernel=gaussian).fit(np.where(X > 2, np.nan, X), y)
+
+
+def test_new_rows_take_the_form_that_the_fit_had():
+    def overlap(A, B):
+        return [[len({*map(str, a)} & {*map(str, b)}) for b in B] for a in A]
+
+    ragged = [list(range(label, 3 + k % 4)) for k, label in enumerate(y)]
+    table = np.c_[WORDS, WORDS[::-1]].astype(object)
+    for function, rows, other_form in (
+        (overlap, ragged, ragged[:1]),
+        (overlap, table, pd.DataFrame(table[:2])),
+        (shared_bits, X > 1, (X > 1).tolist()),
+        (gaussian, X, X.astype(object)),
+    ):
+        model = fastsvm.SVC(kernel=function).fit(rows, y)
+        np.testing.assert_allclose(
+            values(model, other_form), values(model, rows)[: len(other_form)]
+        )

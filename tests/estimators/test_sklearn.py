@@ -173,3 +173,13 @@ def test_set_output_survives_cloning():
 
     twin = clone(Margins().set_output(transform="pandas"))
     assert twin.fit_transform(*blobs()).columns.tolist() == ["margin"]
+
+
+def test_a_subclass_may_set_parameters_on_its_class():
+    class Weighted(fastsvm.SVC):
+        class_weight = {0: 100}
+
+        def __init__(self, C=1.0):
+            self.C = C
+
+    assert Weighted().fit(*blobs()).class_weight_.tolist() == [100, 1]

@@ -93,3 +93,11 @@ def test_progress_shows_the_users_tol_and_the_time_left(monkeypatch, capsys):
     fastsvm.SVC(tol=2e-3, verbose=True).fit(*blobs(40_000))
     shown = capsys.readouterr().err
     assert set(re.findall(r"tol ([\d.]+)", shown)) == {"0.002"} and " s left" in shown
+
+
+def test_a_subsample_keeps_the_rows_that_carry_the_weight(clock):
+    X = np.random.RandomState(0).randn(16_000, 6)
+    y, weights = X[:, 0] > 1, np.ones(16_000)
+    y[:3], X[:3, 0], weights[:3] = True, -2, 3000
+    with pytest.warns(fastsvm.ConvergenceWarning, match="random"):
+        assert fastsvm.SVC(max_time=5).fit(X, y, weights).predict(X[:3]).all()

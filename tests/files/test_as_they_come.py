@@ -104,7 +104,8 @@ def test_a_spreadsheets_error_is_no_comment(line):
 
 
 @pytest.mark.parametrize(
-    "line", ["#1 1:2", "#-1 1:2", "# 1 1:2", "#N/A means missing", "#NOTE!", "######", "# #N/A"]
+    "line",
+    ["#1 1:2", "#-1 1:2", "# 1 1:2", "#N/A means missing", "#NOTE! 1: height", "######", "# #N/A"],
 )
 def test_comments_stay_comments(line):
     assert read(f"1 1:1\n{line}\n-1 2:1\n")[1].tolist() == [1, -1]
