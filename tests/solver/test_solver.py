@@ -15,6 +15,7 @@ from fastsvm._model import model_kernels
 from fastsvm._runtime.monitor import Monitor, Outcome
 from fastsvm._solver import certificate, newton, smo
 from fastsvm._solver.driver import Solver
+from fastsvm._solver.formulations import CClassification
 from fastsvm._solver.kkt import kkt_state
 from fastsvm._solver.problem import VARIABLE, Problem, Settings, Work
 from tests.reference import (
@@ -203,3 +204,27 @@ def test_small_problems_shrink_to_the_same_optimum(name):
     shrunk, plain = (machine(name, shrinking=s, **settings).fit(X, y) for s in (True, False))
     assert kkt_gap(shrunk, X, y) <= 1.1e-7
     np.testing.assert_allclose(values(shrunk, X), values(plain, X), atol=1e-4)
+
+
+def test_a_solver_that_gets_nowhere_is_stopped_long_before_the_iteration_limit(monkeypatch):
+    monkeypatch.setattr(smo, "optimise", lambda *arguments: arguments[-2])  # spends its budget
+    monkeypatch.setattr(newton, "pivot", lambda *_: 0)
+    with pytest.warns(fastsvm.ConvergenceWarning, match="no longer making useful progress"):
+        assert SVC(shrinking=False).fit(*blobs(4500)).n_iter_[0] < 2_000_000
+
+
+def test_a_subsample_starts_a_mostly_bounded_problem_well(monkeypatch):
+    X, y = blobs(20_000, 4, sep=0.5)
+    started = SVC().fit(X, y).fit_stats_
+    monkeypatch.setattr(Solver, "_solve_subsample", lambda *_: None)
+    assert started.iterations < 0.9 * SVC().fit(X, y).fit_stats_.iterations
+
+
+def test_problems_on_other_rows_do_not_share_a_cache():
+    X, y = blobs(600)
+    solver = Solver(bind(K.RBF()._formula(), X, FLOAT64), Settings(), Monitor())
+    for rows in np.arange(300), np.arange(300, 600):
+        variables = CClassification().variables(rows, 2.0 * y[rows] - 1, np.ones(300))
+        found = solver.solve(Problem(variables), Work()).variables
+        wanted = found["linear_term"] - plain_kernel("rbf", 1)(X[rows], X[rows]) @ found["coef"]
+        np.testing.assert_allclose(found["gradient"], wanted, atol=1e-10)
