@@ -14,7 +14,9 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 MACHINE = os.environ.get("FASTSVM_MACHINE", "local")
-REGRESSION_FACTOR = "1.4"
+REGRESSION_FACTOR = (
+    "1.3"  # noise passes it in one comparison of eight, so it must do so three times
+)
 # A fork server imports the libraries once, instead of once for each benchmark.
 LAUNCH = "--launch-method=" + ("forkserver" if sys.platform == "linux" else "spawn")
 RUNNING = ["--machine", MACHINE, "--show-stderr", LAUNCH]
@@ -54,9 +56,10 @@ def compare(base, quick):
         ".*Quick" if quick else ""
     )
     status, worse = _continuous(base or "main", [judges], rounds=2)
-    if status == 1 and worse:
-        print("Measuring those again, since noise seldom strikes twice in one place.")
-        return _continuous(base or "main", [re.escape(name) for name in worse], rounds=4)[0]
+    for rounds in 4, 6:
+        if status == 1 and worse:
+            print("Measuring those again, since noise seldom keeps to one place.")
+            status, worse = _continuous(base or "main", [re.escape(name) for name in worse], rounds)
     return status
 
 
