@@ -3,8 +3,7 @@
     python asv_benchmarks/plants.py [WORDS ...]
 
 Each change is made to a copy of the checkout. A regression is measured on its own path, and a
-harmless change on all of them. Exits 1 on a wrong verdict. The whole run takes a quarter of an
-hour.
+harmless change on all of them. Exits 1 on a wrong verdict. The whole run takes half an hour.
 """
 
 import sys

@@ -55,7 +55,7 @@ def add_sums(
 
 
 class Expansion:
-    """Encoded of a matrix in consecutive segments, with rows of weights over them.
+    """Samples of a matrix in consecutive segments, with rows of weights over them.
 
     Each kernel value is computed once for all the rows of weights, in a tile that stays in cache.
     """

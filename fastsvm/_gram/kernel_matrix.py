@@ -165,7 +165,7 @@ class KernelMatrix:
 
 
 class Columns:
-    """Encoded of a matrix, packed to be the columns of blocks."""
+    """Samples of a matrix, packed to be the columns of blocks."""
 
     #: How many rows `serve` may be asked for at once.
     most_rows = 2**62

@@ -16,7 +16,7 @@ _MOST_BLOCK_ENTRIES = 2**20  # 8 MB from one call, which hides its overhead
 
 
 class PythonMatrix(MeasuredDiagonal):
-    """A function k(A, B) that returns a Gram block. Encoded can be any objects, such as strings."""
+    """A function k(A, B) that returns a Gram block. Samples can be any objects, such as strings."""
 
     is_compiled = False
     cost = 30.0

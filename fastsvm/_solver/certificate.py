@@ -25,7 +25,7 @@ FLOAT32_AIM = 0.8
 #: Float64 gradients are updated many times over, so their error may be this many times one sum's.
 DRIFT = 30.0
 
-_MOST_RECHECKS = 4  # each is followed by more descent; if that has not settled it, it is rounding
+_MOST_RECHECKS = 4  # each is followed by more descent; a gap that outlasts them is rounding
 _PROBES = 48  # gradients whose true error is measured before all the suspects are recomputed
 _PROBE_SAFETY = 6.0  # times the largest error among the probes, assumed for the others
 _NEAR_PART = 512  # gradients that are recomputed against one copy of their near support vectors
