@@ -27,7 +27,7 @@ from fastsvm._gram.custom import function_address
 from fastsvm._gram.formula import LINEAR, Formula, Step
 from fastsvm._gram.kernel_matrix import FLOAT64
 from fastsvm._gram.matrices import bind, require_symmetric
-from fastsvm._gram.whole import whole_gram
+from fastsvm._gram.whole import gram_block
 from fastsvm._parameters import FINITE, NON_NEGATIVE, Parameterised, Rule, clone, integer, real
 from fastsvm._runtime.cores import thread_count
 
@@ -87,7 +87,8 @@ class Kernel(Parameterised):
         if rows.shape[1] != columns.shape[1]:
             raise ValueError(f"A has {rows.shape[1]} features, but B has {columns.shape[1]}.")
         matrix = bind(self._formula(), columns, FLOAT64)
-        gram = whole_gram(matrix, np.arange(len(columns)), thread_count(-1), rows)
+        places = np.arange(len(rows)), np.arange(len(columns))
+        gram = gram_block(matrix, *places, thread_count(-1), rows)
         if not all_finite(gram):
             raise ValueError(f"{self!r} gives NaN or overflows float64. Scale the features.")
         return gram

@@ -60,6 +60,11 @@ class KernelMatrix:
     #: With `clusters`: about how far a sum of free coefficients moves when the bias moves by 1.
     regions = 0.0
 
+    @property
+    def features(self) -> Samples | None:
+        """Rows whose dot products are the entries, if the kernel is linear."""
+        return None
+
     def encode(self, X: Samples) -> Encoded:
         """Bring further rows into the form of `samples`."""
         return layout.dense_samples(X)

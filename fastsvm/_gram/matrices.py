@@ -11,6 +11,7 @@ from fastsvm._data.statistics import middle_of
 from fastsvm._gram import layout
 from fastsvm._gram.dense import measure_dense, pack_dense
 from fastsvm._gram.formula import (
+    LINEAR,
     Formula,
     amplification,
     is_radial,
@@ -82,6 +83,10 @@ class DenseMatrix(KernelMatrix):
             for k, step in enumerate(formula)
         )
 
+    @property
+    def features(self) -> Matrix | Narrow | None:
+        return self.X if self.formula == LINEAR else None
+
     def encode(self, X: Matrix) -> Encoded:
         X = self._rounded(X)
         return layout.dense_samples(X, _squares(X)[None] if self.samples.norms.size else None)
@@ -149,6 +154,10 @@ class SparseMatrix(KernelMatrix):
         self.cost = (0.4 + frequent / 20) * dtype.itemsize / 4 + self._vocabulary.overlap
         self.tile_shape = (32, 1024) if rare < 4 else (96, 8192)
 
+    @property
+    def features(self) -> Matrix | Narrow | None:
+        return self.X if self.formula == LINEAR else None
+
     def encode(self, X: Matrix) -> Encoded:
         return self._vocabulary.encode(as_csr(X), self.dtype)
 
@@ -207,6 +216,10 @@ class StoredCopy(StoredMatrix):
     @built_once
     def representatives(self) -> np.ndarray:
         return self._original.representatives
+
+    @property
+    def features(self) -> Matrix | Narrow | None:
+        return self._original.features
 
     @property
     def widened_rows(self) -> int:

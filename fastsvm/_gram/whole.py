@@ -49,14 +49,20 @@ def _fill_band(
                 _mirror(tile[: len(rows)], gram[left:right], first + top)
 
 
-def whole_gram(
-    matrix: KernelMatrix, ids: np.ndarray, threads: int, queries: Matrix | None = None
+def gram_block(
+    matrix: KernelMatrix,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    threads: int,
+    queries: Matrix | None = None,
 ) -> np.ndarray:
-    """Return k(queries, samples `ids`); with no queries, those against themselves, at half cost."""
-    columns, mirror = matrix.columns(ids), queries is None
-    evaluator = columns.evaluator if queries is None else columns.against(queries)
-    rows = ids if queries is None else np.arange(len(queries))
-    gram = np.empty((len(rows), len(ids)), matrix.dtype)
+    """Return the kernel between some `rows` of the samples, or of `queries`, and some samples.
+
+    If `rows` is `columns`, the samples' own block takes half the work.
+    """
+    packed, mirror = matrix.columns(columns), rows is columns and queries is None
+    evaluator = packed.evaluator if queries is None else packed.against(queries)
+    gram = np.empty((len(rows), len(columns)), matrix.dtype)
 
     def work(first: int) -> None:
         scratch = matrix.new_scratch()

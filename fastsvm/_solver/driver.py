@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64, KernelMatrix
 from fastsvm._runtime.monitor import Monitor, Outcome
-from fastsvm._solver import newton, smo, start
+from fastsvm._solver import newton, proximal, smo, start
 from fastsvm._solver.active_set import LARGE, ActiveSet
 from fastsvm._solver.batch import Batch
 from fastsvm._solver.certificate import FLOAT32_AIM, Certificate
@@ -49,9 +50,12 @@ class Solver:
         whole = self._start(problem, work)
         certificate = Certificate(problem, whole, self._settings)
         stopping = StoppingRule(problem, whole, self._settings, self._monitor, needs_newton)
+        if stopping.is_due_for_proximal(len(_make_feasible(problem))):
+            self._try_proximal(problem, work, stopping)
+        _catch_up(problem, whole)
         if isinstance(whole.updater, NearbyUpdater):
             self._sweep_neighbourhoods(problem, whole, whole.updater, stopping)
-        outcome = self._decompose(whole, certificate, stopping, is_unit_known=problem.unit > 0)
+        outcome = self._decompose(problem, whole, certificate, stopping)
         if self._matrix.dtype == FLOAT32 and outcome in (Outcome.ROUNDING, Outcome.STALLED):
             needs_newton = stopping.needs_newton
             del whole, certificate, stopping  # frees the cache before another is taken
@@ -60,11 +64,7 @@ class Solver:
         return certificate.solution(outcome)
 
     def _decompose(
-        self,
-        whole: ActiveSet,
-        certificate: Certificate,
-        stopping: StoppingRule,
-        is_unit_known: bool,
+        self, problem: Problem, whole: ActiveSet, certificate: Certificate, stopping: StoppingRule
     ) -> Outcome:
         active = whole
         while True:
@@ -77,14 +77,17 @@ class Solver:
                     stopping.forget_progress()
                     continue
                 # A margin that is still a guess says little about the gap that will be needed.
-                whole.goal = goal if is_unit_known else max(goal, whole.gap * 1e-2)
-            # 2. Stop, or bring back the variables that were shrunk away.
-            outcome = stopping.verdict(active)
-            if active is not whole and (outcome is not None or active.is_due_to_unshrink()):
+                whole.goal = goal if problem.unit else max(goal, whole.gap * 1e-2)
+            # 2. Stop, or leap ahead by another method. Both need the variables shrunk away.
+            outcome, leaps = stopping.verdict(active), stopping.is_due_for_proximal()
+            if active is not whole and (outcome or leaps or active.is_due_to_unshrink()):
                 active = active.unshrink()
                 continue
             if outcome is not None:
                 return outcome
+            if leaps and self._try_proximal(problem, whole.work, stopping):
+                _catch_up(problem, whole)
+                continue
             support = sum(state.support for state in whole.states)
             self._monitor.report(active.gap, support)
             # 3. Shrink to the variables that could be half of a violating pair.
@@ -148,10 +151,6 @@ class Solver:
     ) -> None:
         """Come close to the optimum by the method that suits a narrow kernel."""
 
-        def goal(biases: np.ndarray) -> float:
-            unit = problem.unit or abs(biases[1] - biases[0]) / 2
-            return FLOAT32_AIM * self._settings.tol * unit
-
         def may_go_on(gap: float) -> bool:
             self._monitor.report(gap)
             return (
@@ -160,17 +159,34 @@ class Solver:
 
         biases = [state.bias for state in whole.states]
         Neighbourhoods(problem, updater, biases, whole.work, self._settings.threads).run(
-            goal, may_go_on
+            partial(self._goal, problem), may_go_on
         )
-        _make_feasible(problem, whole)
+        _catch_up(problem, whole)
+
+    def _try_proximal(self, problem: Problem, work: Work, stopping: StoppingRule) -> bool:
+        """Leap to near the optimum by the method for few features or a large C, if it applies."""
+
+        def may_go_on(gap: float) -> bool:
+            self._monitor.report(gap)
+            stopping.count(1, 0)
+            return stopping.iterations_left > 0 and not self._monitor.out_of_time()
+
+        if not stopping.claim_proximal():
+            return False
+        method = proximal.Proximal(problem, partial(self._goal, problem), may_go_on)
+        if has_moved := method.approach_optimum(self._matrix, work, self._settings.threads):
+            stopping.hear_of_leap()
+        return has_moved
+
+    def _goal(self, problem: Problem, biases: np.ndarray) -> float:
+        return FLOAT32_AIM * self._settings.tol * (problem.unit or abs(biases[1] - biases[0]) / 2)
 
     def _start(self, problem: Problem, work: Work) -> ActiveSet:
-        """Return the active set of all the variables, feasible and with its gradient up to date."""
+        """Return the active set of all the variables, with a first guess at their coefficients."""
         variables, subsample = problem.variables, None
         if len(variables) >= LARGE:  # repeated samples then share one kernel row and one column
             variables["row"] = self._matrix.representatives.take(variables["row"])
-            # Neighbourhoods need no start, unless they would have to find a sum from nothing.
-            if not variables["coef"].any() and (self._matrix.clusters is None or any(problem.sums)):
+            if not variables["coef"].any() and self._gains_from_subsample(problem):
                 subsample = self._solve_subsample(problem, work)
         start.fit_to_matrix(variables, self._matrix.kernel_norms, self._matrix.dtype.itemsize)
         if self._whole is None or not np.array_equal(
@@ -184,8 +200,14 @@ class Solver:
         whole.variables, whole.work = variables, work
         if subsample is not None:
             start.start_from_subsample(whole, *subsample)
-        _make_feasible(problem, whole)
         return whole
+
+    def _gains_from_subsample(self, problem: Problem) -> bool:
+        matrix, count = self._matrix, len(problem.variables)
+        if proximal.expected_nanoseconds(matrix.features, count) < count * count * matrix.cost / 4:
+            return False
+        # Neighbourhoods need no start, unless they would have to find a sum from nothing.
+        return matrix.clusters is None or any(problem.sums)
 
     def _solve_subsample(
         self, problem: Problem, work: Work
@@ -204,12 +226,16 @@ class Solver:
         return (places, variables["coef"]) if is_useful else None
 
 
-def _make_feasible(problem: Problem, whole: ActiveSet) -> None:
-    """Meet the constraints, and bring the gradient up to date."""
-    variables = problem.variables
+def _make_feasible(problem: Problem) -> np.ndarray:
+    """Meet the constraints, and return the places whose moves the gradient has yet to follow."""
     for group, total in enumerate(problem.sums):
-        start.make_feasible(variables, group, total)
-    if len(moved := np.flatnonzero(variables["coef"] != variables["applied_coef"])):
+        start.make_feasible(problem.variables, group, total)
+    return np.flatnonzero(problem.variables["coef"] != problem.variables["applied_coef"])
+
+
+def _catch_up(problem: Problem, whole: ActiveSet) -> None:
+    """Meet the constraints, and bring the gradient up to date."""
+    if len(moved := _make_feasible(problem)):
         whole.update_gradient(moved)
     else:
         whole.refresh_state()

@@ -10,11 +10,14 @@ from fastsvm._gram.kernel_matrix import FLOAT32
 from fastsvm._runtime.monitor import Monitor, Outcome
 from fastsvm._solver.active_set import ActiveSet
 from fastsvm._solver.problem import Problem, Settings
+from fastsvm._solver.proximal import expected_nanoseconds
 from fastsvm._solver.working_set import whole_limit
 
 #: In units of C for a kernel of norm 1. Below it, Newton steps on working sets do arrive in the
 #: end.
 _HOPELESS_C = 1e6
+_ITERATION_NANOSECONDS = 1000  # of SMO, on a working set of the usual size
+_LEAPING_C = 5e4  # likewise; from here, an approximate start and pivots beat SMO
 _MANY_FREE = 200  # variables, from which Newton steps towards a vanishing margin take minutes
 _TINY_MARGIN = 1e-5  # of what one variable can add to a decision value
 
@@ -41,12 +44,41 @@ class StoppingRule:
         self._problem, self._whole, self._monitor = problem, whole, monitor
         self._limit = iteration_limit(settings, len(whole.variables))
         self._at_limit = Outcome.MAX_ITER if settings.max_iter >= 0 else Outcome.STALLED
-        self._patience = 20_000 + 50 * len(
-            whole.variables
-        )  # iterations; few sound problems need more
+        # In iterations; few sound problems need more.
+        self._patience = 20_000 + 50 * len(whole.variables)
         self._iterations_since_halving = 0
         #: Set once SMO alone cannot be expected to finish. Newton's method needs float64 rows.
         self.needs_newton = needs_newton
+        self._may_try_proximal = whole.matrix.is_compiled
+        self._proximal_cost = expected_nanoseconds(whole.matrix.features, len(whole.variables))
+        self.forget_progress()
+
+    def is_due_for_proximal(self, pending_rows: int = 0) -> bool:
+        """Whether SMO has spent, or with `pending_rows` is about to, half of that method's cost.
+
+        Where that cost is unknown, C must be huge, and SMO must have run long to little effect.
+        """
+        whole, count = self._whole, len(self._whole.variables)
+        if not self._may_try_proximal:
+            return False
+        if self._proximal_cost < math.inf:
+            entries = whole.work.kernel_evaluations + pending_rows * count
+            spent = entries * whole.matrix.cost + whole.work.iterations * _ITERATION_NANOSECONDS
+            return spent > self._proximal_cost / 2
+        if whole.work.iterations < 20_000 + 2 * count or not whole.states:
+            return False
+        is_far = whole.gap > np.std(whole.variables["linear_term"]) > 0
+        self._may_try_proximal = bool(is_far) and self._effective_c() >= _LEAPING_C
+        return self._may_try_proximal
+
+    def claim_proximal(self) -> bool:
+        """Use up the one try at that method. It needs finite boxes."""
+        self._may_try_proximal = False
+        return self._effective_c() < math.inf
+
+    def hear_of_leap(self) -> None:
+        """Hear that the try has succeeded. An approximate start is for pivots to finish."""
+        self.needs_newton |= self._proximal_cost == math.inf
         self.forget_progress()
 
     def forget_progress(self) -> None:

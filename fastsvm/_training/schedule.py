@@ -11,7 +11,7 @@ import numpy as np
 from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.matrices import StoredCopy
 from fastsvm._gram.narrow import narrowed
-from fastsvm._gram.whole import whole_gram
+from fastsvm._gram.whole import gram_block
 from fastsvm._runtime.monitor import Monitor
 from fastsvm._runtime.threads import run_tasks
 from fastsvm._solver.active_set import LARGE
@@ -38,7 +38,7 @@ def _stored_if_worthwhile(
     if not repays or needed > min(settings.cache_bytes, settings.most_stored):
         return matrix, settings
     ids = np.argsort(groups, kind="stable")
-    stored = StoredCopy(matrix, ids, whole_gram(matrix, ids, settings.threads))
+    stored = StoredCopy(matrix, ids, gram_block(matrix, ids, ids, settings.threads))
     return stored, settings._replace(cache_bytes=settings.cache_bytes - needed)
 
 

@@ -9,7 +9,7 @@ from fastsvm._data.checks import check_matrix
 from fastsvm._gram import layout
 from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64
 from fastsvm._gram.matrices import DenseMatrix, SparseMatrix, StoredCopy, bind
-from fastsvm._gram.whole import whole_gram
+from fastsvm._gram.whole import gram_block
 from tests.reference import dense, plain_kernel
 
 KERNELS = {
@@ -22,6 +22,10 @@ KERNELS = {
 }
 every_kernel = pytest.mark.parametrize("name", KERNELS)
 every_precision = pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64])
+
+
+def whole_gram(matrix, ids, threads):
+    return gram_block(matrix, ids, ids, threads)
 
 
 def expected(name, A, B):

@@ -148,6 +148,7 @@ def test_a_tolerance_beyond_float32_is_met():
 @pytest.mark.parametrize("name", ["SVC", "SVR", "NuSVR"])
 @pytest.mark.parametrize("rows", [60, 2500])
 def test_newton_pivots_finish_unscaled_problems(name, rows, monkeypatch):
+    monkeypatch.setattr(Solver, "_try_proximal", lambda *_: False)
     X, y = data_for(name, rows)
     X = X * [1, 1, 3000]
     model = machine(name, kernel="linear").fit(X, y)
