@@ -55,7 +55,12 @@ PATHS = {
         "fit",
         "cadata beijing-30k",
     ),
-    "a stored Gram matrix": ("_training.schedule._STORE_FROM_COST", math.inf, "fit", "sector"),
+    "a stored Gram matrix": (
+        "_training.storing._STORE_FROM_COST",
+        math.inf,
+        "fit",
+        "sector banking",
+    ),
     "arrays as sparse rows": (
         "_gram.matrices._SPARSE_FROM_SIZE",
         math.inf,

@@ -52,8 +52,11 @@ def _summary(problem: Problem, fit: Fit) -> Iterator[str]:
     """Yield the lines that svm-train prints."""
     kind, model = problem.svm_type, fit.model
     rhos = -orientation(kind, len(model.n_support)) * model.plain_intercept() + 0.0
-    for (coef, weights, rows), report, rho in zip(_parts(problem, model), fit.reports, rhos):
-        iterations, _, _, objective, first_bias, last_bias, margin = report.tolist()
+    margins = spec_of(problem.estimator).formulation.margins(fit.jobs)
+    figures = fit.jobs[["iterations", "objective", "bias_0", "bias_1"]].tolist()
+    for k, ((coef, weights, rows), rho) in enumerate(zip(_parts(problem, model), rhos)):
+        iterations, objective, first_bias, last_bias = figures[k]
+        margin = 1.0 if margins is None else margins[k]
         C = 1 / margin if kind == "nu_svc" else getattr(problem.estimator, "C", 1.0)
         yield f"*\noptimization finished, #iter = {iterations}"
         if kind in ("c_svc", "epsilon_svr") and len(set(weights)) <= 1:

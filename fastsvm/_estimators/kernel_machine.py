@@ -180,7 +180,7 @@ def open_rows(estimator: KernelMachine, X: MatrixLike) -> Rows | Unchecked:
 def adopt(estimator: Self, data: TrainingSet, fit: Fit, X: MatrixLike, seconds: float) -> Self:
     """Make `estimator` the result of a fit. `X` is the caller's, for its feature names."""
     converged = fit.outcome == Outcome.CONVERGED
-    iterations = np.minimum(fit.reports["iterations"], 2**31 - 1).astype(np.int32)
+    iterations = np.minimum(fit.jobs["iterations"], 2**31 - 1).astype(np.int32)
     attributes = estimator._describe_input(X, data.X.shape) | {
         "shape_fit_": data.X.shape,
         "fit_stats_": FitStats(

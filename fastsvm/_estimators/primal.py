@@ -220,7 +220,7 @@ class PrimalSVC(LinearMachine, Classifier):
         return self
 
     def _walk_on(
-        self, rows: Matrix, codes: np.ndarray, price: np.ndarray, pairs: list[Any], passes: int
+        self, rows: Matrix, codes: np.ndarray, price: np.ndarray, pairs: np.ndarray, passes: int
     ) -> list[Walk]:
         """Return copies of the pairs' walks after one more sweep."""
         earlier = self._walks or [Walk.start(rows.shape[1] + 1)] * len(pairs)

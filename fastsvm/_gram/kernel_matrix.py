@@ -77,6 +77,10 @@ class KernelMatrix:
         """Count the entries that the inverted index of the samples `ids` has."""
         return 0
 
+    def index_entries_by_run(self, ids: np.ndarray, starts: np.ndarray) -> list[int]:
+        """Count them for each run of `ids`, unless there are none."""
+        return []
+
     def columns(self, ids: np.ndarray) -> Columns:
         """Pack the samples `ids` as columns."""
         columns = self.reserve(len(ids), self.index_entries(ids))

@@ -168,6 +168,9 @@ class SparseMatrix(KernelMatrix):
     def index_entries(self, ids: np.ndarray) -> int:
         return int(self._rare_counts[ids].sum())
 
+    def index_entries_by_run(self, ids: np.ndarray, starts: np.ndarray) -> list[int]:
+        return np.add.reduceat(self._rare_counts[ids], starts).tolist()
+
     @built_once
     def squared_norms(self) -> np.ndarray:
         return self.samples.norms[layout.SQUARED_DISTANCE].astype(FLOAT64)
@@ -205,11 +208,13 @@ class StoredMatrix(KernelMatrix):
 
 
 class StoredCopy(StoredMatrix):
-    """All that `original` computes, with its samples in the order `ids`."""
+    """What `original` computes, held for the samples `ids` in that order."""
 
     def __init__(self, original: KernelMatrix, ids: np.ndarray, gram: np.ndarray) -> None:
         super().__init__(gram)
-        self._bind(self.samples._replace(bounds=read_only(np.argsort(ids))))
+        self.X, places = original.X, np.zeros(len(original.X), np.int64)
+        places[ids] = np.arange(len(ids))
+        self._bind(self.samples._replace(bounds=read_only(places)))
         self.diagonal, self.kernel_norms = original.diagonal, original.kernel_norms
         self.rounding, self._original = original.rounding, original
 

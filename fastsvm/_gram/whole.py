@@ -30,14 +30,16 @@ def _fill_band(
     evaluator: Evaluator,
     ids: np.ndarray,
     first: int,
+    start: int,
+    stop: int,
     mirror: bool,
     scratch: Scratch,
     gram: np.ndarray,
 ) -> None:
-    """Put the rows of `ids` in `gram[first:]`; with `mirror`, from the diagonal on, twice."""
+    """Put the rows of `ids` in `gram[first:, start:stop]`; with `mirror`, also in its transpose."""
     tile, height, span = scratch
-    for left in range(first * mirror, gram.shape[1], span):
-        right = left + span if left + span < gram.shape[1] else gram.shape[1]
+    for left in range(start // STRIP * STRIP, stop, span):
+        right = left + span if left + span < stop else stop
         for top in range(0, len(ids), height):
             rows = ids[top : top + height]
             fill(evaluator, rows, left, whole_strips(right), tile)
@@ -56,17 +58,36 @@ def gram_block(
     threads: int,
     queries: Matrix | None = None,
 ) -> np.ndarray:
-    """Return the kernel between some `rows` of the samples, or of `queries`, and some samples.
-
-    If `rows` is `columns`, the samples' own block takes half the work.
-    """
-    packed, mirror = matrix.columns(columns), rows is columns and queries is None
+    """Return the kernel between some `rows` of the samples, or of `queries`, and some samples."""
+    packed = matrix.columns(columns)
     evaluator = packed.evaluator if queries is None else packed.against(queries)
     gram = np.empty((len(rows), len(columns)), matrix.dtype)
 
     def work(first: int) -> None:
-        scratch = matrix.new_scratch()
-        _fill_band(evaluator, rows[first : first + _BAND], first, mirror, scratch, gram)
+        band, scratch = rows[first : first + _BAND], matrix.new_scratch()
+        _fill_band(evaluator, band, first, 0, len(columns), False, scratch, gram)
 
     run_tasks(work, range(0, len(rows), _BAND), threads)
     return gram
+
+
+def extend_gram(
+    matrix: KernelMatrix,
+    ids: np.ndarray,
+    known: int,
+    lefts: np.ndarray,
+    gram: np.ndarray,
+    threads: int,
+) -> None:
+    """Add the samples `ids[known:]` to a symmetric `gram` that has those before them.
+
+    Each is set against all of those, but against the other new ones only from its place in `lefts`.
+    """
+    columns = matrix.columns(ids)
+
+    def work(first: int) -> None:
+        band, scratch = ids[first : first + _BAND], matrix.new_scratch()
+        for start, stop in (0, known), (int(lefts[first - known]), first + len(band)):
+            _fill_band(columns.evaluator, band, first, start, stop, True, scratch, gram)
+
+    run_tasks(work, range(known, len(ids), _BAND)[::-1], threads)

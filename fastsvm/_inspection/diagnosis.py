@@ -29,6 +29,7 @@ from fastsvm._solver.formulations import (
     NuRegression,
     OneClass,
 )
+from fastsvm._solver.jobs import blank_jobs
 from fastsvm._solver.kkt import kkt_state
 
 _DEFINITENESS_ROWS = 1000  # whose eigenvalues take a fraction of a second
@@ -124,7 +125,7 @@ def _choose_part(model: KernelMachine, y: np.ndarray, pair: VectorLike) -> _Part
         raise ValueError(
             f"Each pair of classes has its own machine: pass pair=(a, b) from {labels}."
         )
-    pairs, wanted = class_pairs(len(labels)), {labels.index(label) for label in pair}
+    pairs, wanted = class_pairs(len(labels)).tolist(), {labels.index(label) for label in pair}
     column = next(k for k, classes in enumerate(pairs) if set(classes) == wanted)
     vectors, values = fitted.pair_coefficients(*pairs[column])
     coef[fitted.support[vectors]] = values
@@ -257,9 +258,10 @@ def _optimality(
     formulation: Formulation, stated: Formulation, part: _Part, f: np.ndarray, w: np.ndarray
 ) -> tuple[float, float, np.ndarray]:
     """Return the KKT gap, the dual's linear term t'b, and which rows have a free variable."""
-    problem = formulation.problem(formulation.variables(np.arange(len(f)), part.y, w))
-    formulation.guess(problem, part.coef)
-    variables = problem.variables
+    variables, starts = formulation.variables(np.arange(len(f)), part.y, w), np.zeros(1, np.int64)
+    jobs = blank_jobs(starts, starts + len(variables))
+    formulation.constrain(jobs, variables, starts)
+    formulation.guess(jobs, variables, starts, part.coef)
     coef, lower, upper = variables["coef"], variables["lower"], variables["upper"]
     near = 1e-11 * np.abs(coef)  # nu-SVC's rescaling leaves a coefficient this near its bound
     coef[:] = np.where(coef - near < lower, lower, np.where(coef + near > upper, upper, coef))
@@ -270,7 +272,7 @@ def _optimality(
         0.0, *(s.highest - s.lowest for s in (kkt_state(variables, group) for group in (0, 1)))
     )
     is_free = ((lower < coef) & (coef < upper)).reshape(-1, len(f)).any(axis=0)
-    return gap / problem.unit, float((variables["linear_term"] * coef).sum()), is_free
+    return gap / jobs["unit"].item(), float((variables["linear_term"] * coef).sum()), is_free
 
 
 def _hard_primal(kind: str, half_squared_norm: float, worst_slack: float, tol: float) -> float:

@@ -29,9 +29,12 @@ def require_room_for_pairs(classes: int, rows: int) -> None:
         )
 
 
-def class_pairs(count: int) -> list[tuple[int, int]]:
-    """Return each pair's positive and negative class."""
-    return [(1, 0)] if count == 2 else [(a, b) for a in range(count) for b in range(a + 1, count)]
+def class_pairs(count: int) -> np.ndarray:
+    """Return each pair's positive and negative class, as a row."""
+    if count == 2:
+        return np.array([[1, 0]])
+    classes = np.arange(count)
+    return np.array((classes[:, None] < classes).nonzero()).T
 
 
 def pair_numbers(a: np.ndarray | int, b: np.ndarray, count: int) -> np.ndarray:
@@ -40,7 +43,7 @@ def pair_numbers(a: np.ndarray | int, b: np.ndarray, count: int) -> np.ndarray:
     return first * (2 * count - first - 3) // 2 + second - 1
 
 
-def dual_line(own: int, other: Any) -> Any:
+def dual_line(own: Any, other: Any) -> Any:
     """Return the line of the dual matrix in which class `own` meets each `other`."""
     return other - (other > own)
 

@@ -44,7 +44,7 @@ def _loss_and_step(
     return loss, step_a, step_b, -(slope_a * step_a + slope_b * step_b)
 
 
-@jit
+@inline
 def _minimise(
     values: np.ndarray, targets: np.ndarray, weights: np.ndarray, b: float
 ) -> tuple[float, float]:
@@ -62,16 +62,32 @@ def _minimise(
     return a, b
 
 
-def fit_sigmoid(values: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """Fit P(y = 1 | f) = 1 / (1 + exp(A f + B)) by maximum likelihood; return A and B.
+@jit
+def _minimise_each(
+    values: np.ndarray, targets: np.ndarray, weights: np.ndarray, ends: np.ndarray, out: np.ndarray
+) -> None:
+    for k in range(len(out)):
+        own = slice(ends[k], ends[k + 1])
+        out[k, 0], out[k, 1] = _minimise(values[own], targets[own], weights[own], out[k, 1])
+
+
+def fit_sigmoids(
+    values: np.ndarray, y: np.ndarray, weights: np.ndarray, ends: np.ndarray
+) -> np.ndarray:
+    """Fit P(y = 1 | f) = 1 / (1 + exp(A f + B)) to each run between `ends`; return rows of (A, B).
 
     As in Platt (1999), the targets are drawn in from 0 and 1 by one imagined row of each class.
     """
-    weights = weights * (len(weights) / weights.sum())
-    positive = float(weights[y > 0].sum())
-    negative = len(weights) - positive
-    targets = np.where(y > 0, (positive + 1) / (positive + 2), 1 / (negative + 2))
-    return _minimise(values, targets, weights, math.log((negative + 1) / (positive + 1)))
+    starts, sizes = ends[:-1], ends[1:] - ends[:-1]
+    counts = np.add.reduceat(weights > 0, starts, dtype=np.float64)
+    weights = weights * (counts / np.add.reduceat(weights, starts)).repeat(sizes)
+    positive = np.add.reduceat(weights * (y > 0), starts)
+    negative, sigmoids = counts - positive, np.zeros((len(starts), 2))
+    high, low = (positive + 1) / (positive + 2), 1 / (negative + 2)
+    sigmoids[:, 1] = np.log((negative + 1) / (positive + 1))
+    targets = np.where(y > 0, high.repeat(sizes), low.repeat(sizes))
+    _minimise_each(values, targets, weights, ends, sigmoids)
+    return sigmoids
 
 
 @inline

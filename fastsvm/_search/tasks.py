@@ -15,6 +15,7 @@ from fastsvm._runtime.threads import run_tasks
 from fastsvm._search.evaluation import evaluate
 from fastsvm._search.study import Study, Trial
 from fastsvm._solver.problem import Settings
+from fastsvm._training.storing import PART_BYTES
 
 #: Parameters that leave the kernel alone, each with the sign that orders fits from easy to hard.
 _PATH = {"epsilon": -1, "nu": -1, "C": 1}
@@ -47,25 +48,32 @@ def _numeric_gamma(estimator: KernelMachine) -> float:
     return float(estimator.gamma) if isinstance(estimator.gamma, (int, float)) else 0.0
 
 
+def _stored_bytes(rows: int, settings: Settings) -> int:
+    """The room that a task may use for a Gram matrix, or for parts of one that does not fit."""
+    whole = 4 * rows * rows
+    return whole if whole <= settings.cache_bytes else min(PART_BYTES, settings.cache_bytes // 4)
+
+
 def _share(rows: int, workers: int, settings: Settings) -> Settings:
     """Share the cache and the threads. What may be stored must not depend on the workers."""
-    gram_bytes = 4 * rows * rows
     return settings._replace(
         cache_bytes=settings.cache_bytes // workers,
         threads=max(1, settings.threads // workers),
-        most_stored=gram_bytes if gram_bytes <= settings.cache_bytes else 0,
+        most_stored=_stored_bytes(rows, settings),
     )
 
 
 def _local_workers(rows: int, tasks: Sequence[Task]) -> int:
-    """As many as there are threads and tasks, while each has room for a Gram matrix that fits."""
+    """As many as there are threads and tasks, while each has room for what it may store."""
     workers = len(tasks)
     for estimator in (estimator for task in tasks for estimator in task.values()):
         try:
             spec = spec_of(estimator)
         except ValueError:
             continue
-        with_room = spec.settings.cache_bytes // (4 * rows * rows) or workers
+        with_room = (
+            spec.settings.cache_bytes // max(_stored_bytes(rows, spec.settings), 1) or workers
+        )
         workers = 1 if spec.kernel.holds_gil else min(workers, spec.settings.threads, with_room)
     return workers
 

@@ -6,10 +6,7 @@ but only as far as they go easily. It never gives up on a problem: the driver ta
 
 from __future__ import annotations
 
-import collections
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +18,7 @@ from fastsvm._runtime.monitor import Monitor, Outcome
 from fastsvm._solver.active_set import SHRUNK_GAP_SHARE
 from fastsvm._solver.certificate import DRIFT, FLOAT32_AIM, is_certified
 from fastsvm._solver.kkt import kkt_state, violates
-from fastsvm._solver.problem import VARIABLE, Problem, Record, Settings, Solution, Work, joined
+from fastsvm._solver.problem import VARIABLE, Record, Settings
 from fastsvm._solver.smo import (
     PairSearch,
     Tile,
@@ -34,20 +31,10 @@ from fastsvm._solver.start import continue_from, fit_to_matrix, make_feasible
 from fastsvm._solver.stopping import iteration_limit
 from fastsvm._solver.working_set import WorkingSet
 
-#: What is asked of a job, which owns the variables from `start` to `stop`, as in `Problem`.
-_ORDERS = [
-    (name, "i8") for name in ("start", "stop", "starts_from", "groups", "budget", "by_margin")
-]
-_ORDERS += [(name, "f8") for name in ("scale", "sum_0", "sum_1", "unit")]
-_RESULTS = [(name, "i8") for name in ("has_begun", "finished", "free")]
-_RESULTS += [(name, "i8") for name in ("iterations", "rows", "evaluations")]
-_RESULTS += [(name, "f8") for name in ("objective", "gap", "error_scale", "bias_0", "bias_1")]
-_JOB = np.dtype(_ORDERS + _RESULTS)
-_Job = cast(Any, collections.namedtuple)("_Job", _JOB.names)  # far quicker to read than a record
-
 #: Smaller problems gain nothing from shrinking, and larger ones shrink to this share or less.
 _SHRINKS_FROM, _SHRINKS_BY = 512, 3
 
+_CONVERGED, _STALLED = int(Outcome.CONVERGED), int(Outcome.STALLED)
 _ROUNDS = 24  # of SMO and shrinking, after which a problem is not an easy one
 
 
@@ -74,45 +61,28 @@ class Batch:
             places=np.empty(capacity + 1, np.int64),
         )
 
-    def attempt(self, problems: Sequence[Problem], monitor: Monitor) -> list[Solution | None]:
-        """Return how far each problem came, or None if the one that it starts from is unfinished.
+    def attempt(self, jobs: np.ndarray, variables: np.ndarray, monitor: Monitor) -> list[int]:
+        """Advance the jobs, and return those that are left for the driver.
 
         Neighbours on the same rows share their tile.
         """
-        jobs = self._describe(problems, monitor.out_of_time())
-        variables, tol = joined(problem.variables for problem in problems), self._settings.tol
-        aim, drift = (FLOAT32_AIM, 1.0) if self._matrix.dtype == FLOAT32 else (1.0, DRIFT)
-        _run_jobs(self._space, jobs, variables, aim * tol)
+        matrix, tol, limit = self._matrix, self._settings.tol, iteration_limit(self._settings, 0)
+        aim, drift = (FLOAT32_AIM, 1.0) if matrix.dtype == FLOAT32 else (1.0, DRIFT)
         noise = 5e-16 * float(np.abs(variables["linear_term"]).max())
-        attempts: list[Solution | None] = []
-        for job in map(_Job._make, jobs.tolist()):
-            error = drift * self._matrix.rounding * job.error_scale
-            is_solved = math.isfinite(job.objective) and is_certified(
-                job.gap, error + noise, job.unit, tol
-            )
-            solution = Solution(
-                variables[job.start : job.stop],
-                (job.bias_0, job.bias_1)[: job.groups],
-                job.objective,
-                job.gap / job.unit if is_solved else math.inf,
-                error,
-                Outcome.CONVERGED if is_solved else Outcome.STALLED,
-                Work(
-                    job.iterations, job.evaluations, max(0, 2 * job.iterations - job.rows), job.rows
-                ),
-            )
-            attempts.append(solution if job.has_begun else None)
-        return attempts
+        limit = 0 if monitor.out_of_time() else limit
+        terms = _Terms(tol, aim * tol, drift * matrix.rounding, noise, limit)
+        _run_jobs(self._space, jobs, variables, terms)
+        return jobs["outcome"].nonzero()[0].tolist()
 
-    def _describe(self, problems: Sequence[Problem], is_late: bool) -> np.ndarray:
-        jobs, start, no_results = [], 0, (0,) * len(_RESULTS)
-        for variables, sums, unit, starts_from, scale in problems:
-            count = len(variables)
-            budget = 0 if is_late else min(4 * count + 4000, iteration_limit(self._settings, count))
-            counts = start, start + count, starts_from, len(sums), budget, unit == 0
-            jobs.append((*counts, scale, sums[0], sums[-1], unit, *no_results))
-            start += count
-        return np.array(jobs, _JOB)
+
+class _Terms(NamedTuple):
+    """When a job is solved, and when it is given up."""
+
+    tol: float
+    aim: float  # the gap to stop at
+    rounding: float  # a gradient's error, over `KktState.error_scale`
+    noise: float  # a further error, from the linear term
+    most_iterations: int
 
 
 class _Workspace(NamedTuple):
@@ -150,15 +120,15 @@ def _load(evaluator: Evaluator, tile: Tile, variables: np.ndarray, loaded: int, 
 
 
 @inline
-def _take_stock(job: Record, variables: np.ndarray, space: _Workspace) -> int:
+def _take_stock(job: Record, variables: np.ndarray, space: _Workspace, rounding: float) -> int:
     """Record where the job stands, and list the places of the variables that shrinking keeps."""
-    job.objective = job.gap = job.error_scale = 0.0
+    job.objective = job.gap = job.gradient_error = 0.0
     kept = job.free = 0
     for group in range(job.groups):
         state = kkt_state(variables, group)
         gap = state.highest - state.lowest
         job.gap = gap if gap > job.gap else job.gap
-        job.error_scale += state.error_scale
+        job.gradient_error += state.error_scale * rounding
         job.objective += state.objective
         job.free += state.free
         job.bias_0 = job.bias_0 if group else state.bias
@@ -167,13 +137,13 @@ def _take_stock(job: Record, variables: np.ndarray, space: _Workspace) -> int:
             rises, falls = violates(variables[k], group, state.lowest, state.highest)
             store(space.places, kept, k)
             kept += rises | falls
-    if job.by_margin:
-        job.unit = (job.bias_1 - job.bias_0) / 2
     return kept
 
 
 @inline
-def _improve(job: Record, variables: np.ndarray, space: _Workspace, kept: int, goal: float) -> None:
+def _improve(
+    job: Record, variables: np.ndarray, space: _Workspace, kept: int, goal: float, budget: int
+) -> None:
     """Optimise all the variables, or copies of the `kept` ones if those are few."""
     evaluator, tile, chosen = space.evaluator, space.tile, variables
     may_shrink = len(space.shrunk) > 0 and len(variables) >= _SHRINKS_FROM
@@ -183,13 +153,12 @@ def _improve(job: Record, variables: np.ndarray, space: _Workspace, kept: int, g
         for k in range(kept):
             chosen[k] = variables[item(space.places, k)]
         _load(evaluator, tile, chosen, 0, False)
-    biases, budget = (job.bias_0, job.bias_1), job.budget - job.iterations
-    # After a pause, which must be rare enough to repay the update of the gradient, fewer may be
-    # kept.
+    biases = job.bias_0, job.bias_1
+    # A pause may let more be shrunk away, but must repay its update of the gradient.
     pause = 2**21 // len(variables) + 4 * job.free
     budget = pause if may_shrink and not shrinks and pause < budget else budget
     # A margin that is still a guess says little about the gap that will be needed.
-    if (shrinks or job.by_margin) and goal < SHRUNK_GAP_SHARE * job.gap:
+    if (shrinks or job.unit == 0) and goal < SHRUNK_GAP_SHARE * job.gap:
         goal = SHRUNK_GAP_SHARE * job.gap
     plain = plain_iterations(len(variables), job.free) - job.iterations
     job.iterations += optimise(
@@ -198,18 +167,40 @@ def _improve(job: Record, variables: np.ndarray, space: _Workspace, kept: int, g
     if shrinks:
         for k in range(kept):
             variables[item(space.places, k)].coef = chosen[k].coef
-        job.evaluations += kept * item(tile.slots, len(tile.slots) - 1)
+        job.kernel_evaluations += kept * item(tile.slots, len(tile.slots) - 1)
+
+
+@inline
+def _advance(job: Record, variables: np.ndarray, space: _Workspace, terms: _Terms) -> None:
+    """Work on a loaded job while it goes easily, and then judge it."""
+    budget = 4 * len(variables) + 4000
+    budget = budget if budget < terms.most_iterations else terms.most_iterations
+    for rounds in range(_ROUNDS + 1):
+        update_gradient(space.evaluator, space.tile, variables, space.products)
+        kept = _take_stock(job, variables, space, terms.rounding)
+        unit = job.unit if job.unit != 0 else (job.bias_1 - job.bias_0) / 2
+        job.is_near = job.gap <= terms.aim * unit
+        is_spent = (job.iterations >= budget) | (rounds == _ROUNDS) | (not has_room(space.tile))
+        if job.is_near | is_spent:
+            is_solved = is_certified(job.gap, job.gradient_error + terms.noise, unit, terms.tol)
+            job.outcome = _CONVERGED if is_solved & (abs(job.objective) < np.inf) else _STALLED
+            job.gap /= unit
+            return
+        _improve(job, variables, space, kept, terms.aim * unit, budget - job.iterations)
 
 
 @jit
-def _run_jobs(space: _Workspace, jobs: np.ndarray, all_variables: np.ndarray, aim: float) -> None:
-    """Advance each job towards a gap of `aim`; one that follows an unfinished job is left alone."""
+def _run_jobs(
+    space: _Workspace, jobs: np.ndarray, all_variables: np.ndarray, terms: _Terms
+) -> None:
+    """Advance each job, unless it starts from one that is still far from its solution."""
     tile, count = space.tile, 0
     for k in range(len(jobs)):
         job = jobs[k]
+        job.outcome = _STALLED
         variables = all_variables[job.start : job.stop]
         if job.starts_from:
-            if not jobs[k - job.starts_from].finished:
+            if not jobs[k - job.starts_from].is_near:
                 continue
             continue_from(variables, all_variables[jobs[k - job.starts_from].start :], job.scale)
         job.has_begun = True
@@ -218,13 +209,7 @@ def _run_jobs(space: _Workspace, jobs: np.ndarray, all_variables: np.ndarray, ai
         fit_to_matrix(variables, space.kernel_norms, tile.rows.itemsize)
         for group in range(job.groups):
             make_feasible(variables, group, job.sum_1 if group else job.sum_0)
-        for rounds in range(_ROUNDS + 1):
-            update_gradient(space.evaluator, tile, variables, space.products)
-            kept = _take_stock(job, variables, space)
-            job.finished = job.gap <= aim * job.unit
-            is_spent = job.iterations >= job.budget or rounds == _ROUNDS or not has_room(tile)
-            if job.finished or is_spent:
-                break
-            _improve(job, variables, space, kept, aim * job.unit)
-        job.rows = item(tile.slots, len(tile.slots) - 1) - rows_before
-        job.evaluations += job.rows * count
+        _advance(job, variables, space, terms)
+        rows = job.cache_misses = item(tile.slots, len(tile.slots) - 1) - rows_before
+        job.cache_hits = (2 * job.iterations - rows) * (2 * job.iterations > rows)
+        job.kernel_evaluations += rows * count

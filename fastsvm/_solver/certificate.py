@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastsvm._compile.jit import inline
 from fastsvm._gram.expansion import Expansion
 from fastsvm._gram.kernel_matrix import FLOAT32, KernelMatrix
 from fastsvm._runtime.monitor import Outcome
@@ -33,9 +34,10 @@ _LEFT_OUT = 1e-3  # of `tol`: the most that all the others can add to such a gra
 _EPSILON, _EPSILON_32 = (float(np.finfo(kind).eps) for kind in (np.float64, np.float32))
 
 
+@inline
 def is_certified(gap: float, gradient_error: float, unit: float, tol: float) -> bool:
     """Whether the gap keeps the promise, even if both gradients that make it are wrong."""
-    return unit > 0 and max(gap, 0.0) + 2 * gradient_error <= PROMISE * tol * unit
+    return (unit > 0) & ((0.0 if gap < 0 else gap) + 2 * gradient_error <= PROMISE * tol * unit)
 
 
 class Certificate:

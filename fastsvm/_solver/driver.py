@@ -13,6 +13,7 @@ from fastsvm._solver import newton, proximal, smo, start
 from fastsvm._solver.active_set import LARGE, ActiveSet
 from fastsvm._solver.batch import Batch
 from fastsvm._solver.certificate import FLOAT32_AIM, Certificate
+from fastsvm._solver.jobs import problem_of, record
 from fastsvm._solver.kkt import Violators
 from fastsvm._solver.nearby import NearbyUpdater
 from fastsvm._solver.neighbourhoods import MOST_ROUND_ITERATIONS, Neighbourhoods
@@ -30,20 +31,18 @@ class Solver:
         self._matrix, self._settings, self._monitor = matrix, settings, monitor
         self._whole: ActiveSet | None = None
 
-    def solve_all(self, problems: Sequence[Problem], batch: Batch | None = None) -> list[Solution]:
-        """Solve problems that may start from earlier ones. A `batch` begins on small ones."""
-        attempts = batch.attempt(problems, self._monitor) if batch else [None] * len(problems)
-        solutions: list[Solution] = []
-        for problem, solution in zip(problems, attempts):
-            if solution is None:
-                if problem.starts_from:
-                    earlier = solutions[-problem.starts_from].variables
-                    start.continue_from(problem.variables, earlier, problem.scale)
-                solution = self.solve(problem, Work())
-            elif solution.outcome != Outcome.CONVERGED:
-                solution = self.solve(problem._replace(variables=solution.variables), solution.work)
-            solutions.append(solution)
-        return solutions
+    def solve_all(self, jobs: np.ndarray, variables: np.ndarray, batch: Batch | None) -> None:
+        """Solve jobs in place. A `batch` begins on small ones, and usually finishes them."""
+        left: Sequence[int] = range(len(jobs))
+        if batch is not None:
+            left = batch.attempt(jobs, variables, self._monitor)
+        for k in left:
+            job = jobs[k]
+            problem, work = problem_of(job, variables)
+            if job["starts_from"] and not job["has_begun"]:
+                earlier = variables[jobs[k - job["starts_from"]]["start"] :]
+                start.continue_from(problem.variables, earlier, float(job["scale"]))
+            record(job, self.solve(problem, work))
 
     def solve(self, problem: Problem, work: Work, needs_newton: bool = False) -> Solution:
         """Solve `problem` in place, adding to the `work` that has been spent on it."""

@@ -1,4 +1,4 @@
-"""Each machine's dual as a `Problem`, with w the rows' weights and W their total.
+"""Each machine's dual as the one programme, with w the rows' weights and W their total.
 
 ===========  =================  ======================  ===============================
 Formulation  linear term        box                     sums
@@ -20,7 +20,7 @@ import numpy as np
 
 from fastsvm._runtime.monitor import Outcome
 from fastsvm._solver.kkt import kkt_state
-from fastsvm._solver.problem import VARIABLE, Problem, Solution
+from fastsvm._solver.problem import VARIABLE
 
 
 def box_variables(
@@ -37,7 +37,7 @@ def box_variables(
 
 @dataclasses.dataclass(frozen=True)
 class Formulation:
-    """A machine's parameters, and the way to its problem and back."""
+    """A machine's parameters, and the way to its jobs and back. Only classifiers have several."""
 
     C: float = 1.0
     nu: float = 0.5
@@ -51,9 +51,11 @@ class Formulation:
         """Make the variables of `rows`; a classifier's y is +1 or -1. Weights may be zero."""
         raise NotImplementedError
 
-    def problem(self, variables: np.ndarray) -> Problem:
-        """Add the constraints on the sums."""
-        return Problem(variables)
+    def constrain(self, jobs: np.ndarray, variables: np.ndarray, starts: np.ndarray) -> None:
+        """Set the sums and the unit of `jobs`, whose variables begin at `starts`.
+
+        They come with one group, a sum of 0 and a unit of 1.
+        """
 
     def require_feasible(self, class_totals: np.ndarray, classes: np.ndarray) -> None:
         """Raise if no coefficients can meet the constraints, given the weight of each class."""
@@ -61,32 +63,23 @@ class Formulation:
     def _reach(self, weights: np.ndarray) -> np.ndarray:
         return np.where(weights > 0, self.C, 0.0) * weights  # C may be infinite
 
-    def margin(self, solution: Solution) -> float:
-        """Return what the solution is divided by to give the model."""
-        return 1.0
+    def margins(self, jobs: np.ndarray) -> np.ndarray | None:
+        """Return what each solved job is divided by to give the model, if anything."""
+        return None
 
-    def read(self, solution: Solution) -> tuple[np.ndarray, float]:
-        """Return the model's coefficient for each row, and its intercept."""
-        coef, margin = solution.variables["coef"], self.margin(solution)
-        coef = coef if self.variables_per_row == 1 else coef.reshape(2, -1).sum(axis=0)
-        return coef / margin, self._bias(solution) / margin
-
-    def _bias(self, solution: Solution) -> float:
-        return sum(solution.biases) / len(solution.biases)
-
-    def fitted_values(self, solution: Solution) -> np.ndarray:
-        """Return the decision function at each variable, to the accuracy of the solver's rows."""
-        variables, bias = solution.variables, self._bias(solution)
-        return (variables["linear_term"] - variables["gradient"] + bias) / self.margin(solution)
+    def biases(self, jobs: np.ndarray, variables: np.ndarray) -> np.ndarray:
+        """Return each solved job's intercept, before that division."""
+        return (jobs["bias_0"] + jobs["bias_1"]) / 2
 
     def growth_from(self, earlier: Formulation) -> float:
         """Return the factor that best turns a solution for `earlier` into a start for this."""
         return self.C / earlier.C if max(self.C, earlier.C) < np.inf else 1.0
 
-    def guess(self, problem: Problem, coef: np.ndarray) -> None:
-        """Start `problem` from a model's coefficient for each row."""
-        variables = problem.variables
-        variables["coef"] = coef if len(coef) == len(variables) else np.tile(coef, 2)
+    def guess(
+        self, jobs: np.ndarray, variables: np.ndarray, starts: np.ndarray, coef: np.ndarray
+    ) -> None:
+        """Start the jobs from a model's coefficient for each row."""
+        variables["coef"] = np.tile(coef, self.variables_per_row)
 
 
 class CClassification(Formulation):
@@ -104,11 +97,12 @@ class NuClassification(Formulation):
         variables["group"] = y < 0
         return variables
 
-    def problem(self, variables: np.ndarray) -> Problem:
+    def constrain(self, jobs: np.ndarray, variables: np.ndarray, starts: np.ndarray) -> None:
         # A fold can be less balanced than the whole, whose nu the estimator has checked.
-        positive, negative = float(variables["upper"].sum()), -float(variables["lower"].sum())
-        half = min(self.nu * (positive + negative) / 2, positive, negative)
-        return Problem(variables, (half, -half), unit=0.0)
+        positive = np.add.reduceat(variables["upper"], starts)
+        negative = -np.add.reduceat(variables["lower"], starts)
+        half = np.minimum(self.nu * (positive + negative) / 2, np.minimum(positive, negative))
+        jobs["groups"], jobs["sum_0"], jobs["sum_1"], jobs["unit"] = 2, half, -half, 0.0
 
     def require_feasible(self, class_totals: np.ndarray, classes: np.ndarray) -> None:
         least, most = class_totals.min(), class_totals.max()
@@ -121,15 +115,18 @@ class NuClassification(Formulation):
                 f"{largest_nu * (1 + 1e-13):.12g}, not {self.nu:g}."
             )
 
-    def margin(self, solution: Solution) -> float:
-        margin = (solution.biases[1] - solution.biases[0]) / 2
+    def margins(self, jobs: np.ndarray) -> np.ndarray:
+        margins, outcome = (jobs["bias_1"] - jobs["bias_0"]) / 2, jobs["outcome"]
         # Dividing by a margin that is lost in the gap would only amplify noise.
-        is_noise = solution.gap > 0.1 and solution.outcome in (Outcome.ROUNDING, Outcome.STALLED)
-        return 1.0 if is_noise or margin <= 0 else margin
+        is_stuck = (outcome == Outcome.ROUNDING.value) | (outcome == Outcome.STALLED.value)
+        return np.where((is_stuck & (jobs["gap"] > 0.1)) | (margins <= 0), 1.0, margins)
 
-    def guess(self, problem: Problem, coef: np.ndarray) -> None:
-        total = np.abs(coef).sum()
-        super().guess(problem, coef * (2 * problem.sums[0] / total if total else 0.0))
+    def guess(
+        self, jobs: np.ndarray, variables: np.ndarray, starts: np.ndarray, coef: np.ndarray
+    ) -> None:
+        totals = np.add.reduceat(np.abs(coef), starts)
+        factors = 2 * jobs["sum_0"] / np.where(totals > 0, totals, np.inf)
+        variables["coef"] = coef * factors.repeat(jobs["stop"] - jobs["start"])
 
 
 class EpsilonRegression(Formulation):
@@ -146,10 +143,10 @@ class EpsilonRegression(Formulation):
 class NuRegression(EpsilonRegression):
     """nu-SVR, whose epsilon is zero here and comes out as half the gap between the biases."""
 
-    def problem(self, variables: np.ndarray) -> Problem:
+    def constrain(self, jobs: np.ndarray, variables: np.ndarray, starts: np.ndarray) -> None:
         variables["group"][len(variables) // 2 :] = 1
         half = self.nu * float(variables["upper"].sum()) / 2
-        return Problem(variables, (half, -half))
+        jobs["groups"], jobs["sum_0"], jobs["sum_1"] = 2, half, -half
 
 
 class OneClass(Formulation):
@@ -160,17 +157,17 @@ class OneClass(Formulation):
     def variables(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return box_variables(rows, 0.0, weights)
 
-    def problem(self, variables: np.ndarray) -> Problem:
-        total = self.nu * float(variables["upper"].sum())
-        return Problem(variables, (total,), unit=min(1.0, total))
+    def constrain(self, jobs: np.ndarray, variables: np.ndarray, starts: np.ndarray) -> None:
+        jobs["sum_0"] = total = self.nu * float(variables["upper"].sum())
+        jobs["unit"] = min(1.0, total)
 
-    def _bias(self, solution: Solution) -> float:
+    def biases(self, jobs: np.ndarray, variables: np.ndarray) -> np.ndarray:
         """Put the boundary just outside the free vectors, instead of through their middle.
 
         They may stand for many repeated rows, which would otherwise be outliers by chance.
         Rounding errs alike on such rows, which is the worst case for `gradient_error`.
         """
-        bias = super()._bias(solution)
-        if solution.outcome != Outcome.CONVERGED:
-            return bias
-        return max(bias, kkt_state(solution.variables, 0).highest) + 3 * solution.gradient_error
+        biases = super().biases(jobs, variables)
+        if jobs["outcome"][0] != Outcome.CONVERGED:
+            return biases
+        return np.maximum(biases, kkt_state(variables, 0).highest) + 3 * jobs["gradient_error"]

@@ -10,7 +10,6 @@ group have the same g, which is that group's bias.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -30,11 +29,6 @@ VARIABLE = np.dtype(
 Record: TypeAlias = np.record
 
 
-def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
-    """Concatenate contiguous variables, which is far faster as bytes than as records."""
-    return np.frombuffer(bytearray().join(parts), VARIABLE)
-
-
 class Problem(NamedTuple):
     """A programme. Each `coef` is a first guess, which the solver makes feasible.
 
@@ -45,9 +39,6 @@ class Problem(NamedTuple):
     sums: tuple[float, ...] = (0.0,)
     #: What `tol` is measured in; zero means the margin, half the gap between two groups' biases.
     unit: float = 1.0
-    #: Start instead from the solution this many problems earlier, on the same rows, times `scale`.
-    starts_from: int = 0
-    scale: float = 1.0
 
 
 class Settings(NamedTuple):

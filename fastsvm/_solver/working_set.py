@@ -27,6 +27,8 @@ def whole_limit(matrix: KernelMatrix) -> int:
 
 def batch_limit(matrix: KernelMatrix) -> int:
     """Return the most variables worth trying as one working set, if only few rows are needed."""
+    if not matrix.is_compiled:
+        return 0
     return whole_limit(matrix) * (2 if matrix.cost < 0.75 and matrix.dtype.itemsize == 4 else 1)
 
 

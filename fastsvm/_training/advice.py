@@ -86,7 +86,7 @@ def troubles(spec: FitSpec, data: TrainingSet, fit: Fit) -> list[tuple[str, type
     found: list[tuple[str, type[Warning]]] = []
     if model.sigmoids is not None:
         sizes = np.bincount(data.y[data.weights > 0])
-        smaller = sizes[np.array(class_pairs(len(sizes)))].min(axis=1)
+        smaller = sizes[class_pairs(len(sizes))].min(axis=1)
         if (smaller[model.sigmoids[:, 0] >= 0] < 2 * FOLDS).any():
             found.append(
                 ("Some classes have too few rows to calibrate probabilities.", UserWarning)

@@ -1,38 +1,29 @@
-"""Cut a training set into binary problems, and gather their solutions into a model.
-
-What is kept for each pair is arrays and plain tuples, which the garbage collector soon ignores.
-Thousands of lasting objects would set off its full passes, which stop every thread.
-"""
+"""Make a model's jobs for some pairs at a time, and gather their solutions into the model."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fastsvm._data.matrix import Csr
 from fastsvm._model.kernel_model import KernelModel, Training
-from fastsvm._model.pairs import class_pairs, dual_line
-from fastsvm._model.probability import FOLDS, fit_sigmoid
+from fastsvm._model.probability import FOLDS, fit_sigmoids
 from fastsvm._runtime.monitor import Outcome
 from fastsvm._solver.formulations import Formulation
-from fastsvm._solver.problem import Problem, Solution, Work, joined
+from fastsvm._solver.jobs import JOB, WORK_FIELDS
+from fastsvm._solver.problem import Work
+from fastsvm._training.pair_index import PairIndex, PairRun
 from fastsvm._training.spec import TrainingSet
 
-#: How one problem was solved: a `Solution` without its variables.
-_REPORT = np.dtype(
-    [("iterations", "i8"), ("outcome", "i8")]
-    + [(name, "f8") for name in ("gap", "objective", "first_bias", "last_bias", "margin")]
-)
+_COPIES_FROM_CLASSES = 5  # with so many pairs, variables are better made once and copied
 
 
 class Fit(NamedTuple):
-    """A model, a report for each of its pairs, and what they all cost."""
+    """A model, the solved job of each of its pairs, and what they all cost."""
 
     model: KernelModel
-    reports: np.ndarray
+    jobs: np.ndarray
     work: Work
     outcome: Outcome  # the worst of any pair, as is the gap
     gap: float
@@ -41,35 +32,6 @@ class Fit(NamedTuple):
     fold_outcome: Outcome  # the worst of any probability fold
     #: How many rows the model was fitted on, if `max_time` did not allow all.
     subsample: int | None = None
-
-
-class PairIndex:
-    """The `used` rows class by class, and the sides of each pair.
-
-    A side is a class, its y, and its line of the dual matrix. Without classes there is one pair,
-    whose only side has all the rows, and 0 for y.
-    """
-
-    def __init__(self, data: TrainingSet, used: np.ndarray) -> None:
-        rows, count = np.flatnonzero(used), len(data.classes)
-        self.members = [rows]
-        self.sides: list[tuple[tuple[int, float, int], ...]] = [((0, 0.0, 0),)]
-        if count:
-            ends = np.bincount(data.y[rows], minlength=count).cumsum()
-            self.members = np.split(rows[np.argsort(data.y[rows], kind="stable")], ends[:-1])
-            self.sides = [
-                ((a, 1.0, dual_line(a, b)), (b, -1.0, dual_line(b, a)))
-                for a, b in class_pairs(count)
-            ]
-        self.row_counts = self.totals([len(members) for members in self.members])
-
-    def totals(self, by_class: Sequence[int]) -> list[int]:
-        """Add up a figure over each pair's classes."""
-        return [sum([by_class[c] for c, _, _ in sides]) for sides in self.sides]
-
-    def rows(self, pair: int) -> np.ndarray:
-        """Return a pair's rows, in the order of its variables."""
-        return np.concatenate([self.members[c] for c, _, _ in self.sides[pair]])
 
 
 class ModelBuilder:
@@ -100,101 +62,85 @@ class ModelBuilder:
         if self._previous is not None:
             self._dual[:, self._previous.support] = self._previous.dual_coef
         self._intercept, self._sigmoids = np.zeros(pairs), np.zeros((pairs, 2))
-        self._reports, self._spent = np.zeros(pairs, _REPORT), list[tuple[int, ...]]()
-        per_row = self.formulation.variables_per_row
-        self._variable_counts = [per_row * rows for rows in index.row_counts]
+        self._jobs, self._fold_work = np.zeros(pairs, JOB), list[list[int]]()
         self._fold_outcomes = {Outcome.CONVERGED}
         self._held_out_values: np.ndarray | None = None
-        # With many pairs, each class's variables are made once for each sign and fold, and copied.
-        self._sides: dict[tuple[int, float, int], np.ndarray] = {}
-        if len(index.members) > 4:
-            rows, ends = (
-                np.concatenate(index.members),
-                [0, *itertools.accumulate(map(len, index.members))],
-            )
-            for sign, fold in itertools.product((1.0, -1.0), range(-1, self.problem_count - 1)):
-                variables = self._variables(rows, sign, fold)
-                for members, (start, stop) in enumerate(itertools.pairwise(ends)):
-                    self._sides[members, sign, fold] = variables[start:stop]
+        self._originals = []  # for each problem of a pair: every row's variable with either sign
+        if len(index.sizes) >= _COPIES_FROM_CLASSES:
+            rows, y = np.tile(index.rows, 2), np.repeat([1.0, -1.0], len(index.rows))
+            self._originals = [self._variables(rows, y, k) for k in range(self.problem_count)]
 
-    def _variables(self, rows: np.ndarray, sign: float, fold: int) -> np.ndarray:
-        """Make the variables of some rows, with a fold, or -1, held out."""
+    def _variables(self, rows: np.ndarray, y: np.ndarray, problem: int) -> np.ndarray:
+        """Make the variables of some rows. Each problem after the first holds out a fold."""
         data, weights = self.data, self.data.weights[rows]
-        if data.folds is not None and fold >= 0:
-            weights = weights * (data.folds[rows] != fold)
-        return self.formulation.variables(
-            rows, np.full(len(rows), sign) if sign else data.y[rows], weights
-        )
+        if data.folds is not None and problem:
+            weights = weights * (data.folds[rows] != problem - 1)
+        return self.formulation.variables(rows, y, weights)
 
-    def problems(self, pair: int, starts_from: int, scale: float) -> list[Problem]:
-        """Return the pair's problem, then those of its folds, which start from its solution."""
-        sides, problems = self._index.sides[pair], []
-        count = self._variable_counts[pair]
-        for fold in range(-1, self.problem_count - 1):
-            variables = joined(
-                [
-                    self._sides[c, sign, fold]
-                    if self._sides
-                    else self._variables(self._index.members[c], sign, fold)
-                    for c, sign, _ in sides
-                ]
-            )
-            assert len(variables) == count, "the formulation misstates its variables_per_row"
-            problem = self.formulation.problem(variables)
-            problems.append(problem._replace(starts_from=fold + 1) if fold >= 0 else problem)
-        if starts_from:
-            problems[0] = problems[0]._replace(starts_from=starts_from, scale=scale)
-        elif self._previous is not None:
-            guess = [self._dual[line, self._index.members[c]] for c, _, line in sides]
-            self.formulation.guess(problems[0], np.concatenate(guess))
-        return problems
+    def variables(self, run: PairRun) -> list[np.ndarray]:
+        """Return the variables of the pairs' own problems, then those of each fold."""
+        if self._originals:
+            return [originals.take(run.places) for originals in self._originals]
+        return [self._variables(run.rows, run.y, k) for k in range(self.problem_count)]
 
-    def accept(self, pair: int, solutions: list[Solution]) -> None:
-        """Take the solutions of `problems(pair)`, on any thread."""
-        main, start = solutions[0], 0
-        coef, self._intercept[pair] = self.formulation.read(main)
-        for members, _, line in self._index.sides[pair]:
-            rows = self._index.members[members]
-            self._dual[line][rows] = coef[start : start + len(rows)]
-            start += len(rows)
-        if len(solutions) > 1:
-            self._calibrate(pair, solutions)
-            self._fold_outcomes.update([solution.outcome for solution in solutions[1:]])
-        if self._held_out is not None and len(self._index.sides) == 1:
-            self._held_out_values = self._values_at(self._held_out, main)
-        ending = main.outcome, main.gap, main.objective, main.biases[0], main.biases[-1]
-        self._reports[pair] = main.work.iterations, *ending, self.formulation.margin(main)
-        self._spent.extend([tuple(vars(solution.work).values()) for solution in solutions])
+    def pose(self, run: PairRun, jobs: np.ndarray, variables: np.ndarray) -> None:
+        """Complete `jobs[problem, pair]`. A fold starts from its pair's own solution."""
+        starts = run.ends[:-1]
+        for problem in range(self.problem_count):
+            self.formulation.constrain(jobs[problem], variables[problem], starts)
+            if problem:
+                jobs[problem]["starts_from"] = problem
+        if self._previous is not None:
+            self.formulation.guess(jobs[0], variables[0], starts, self._dual.take(run.in_dual))
 
-    def _values_at(self, rows: np.ndarray, solution: Solution) -> np.ndarray | None:
-        """Read the only problem's decision values from its gradients, if it has all the rows."""
-        own = self._index.rows(0)
-        values = np.full(self._dual.shape[1], np.nan)
-        values[own] = self.formulation.fitted_values(solution)[: len(own)]
-        return None if np.isnan(values[rows]).any() else values[rows, None]
+    def accept(self, run: PairRun, jobs: np.ndarray, variables: np.ndarray) -> None:
+        """Take those jobs once they are solved, on any thread."""
+        formulation, own = self.formulation, jobs[0]
+        coef, intercept = variables[0]["coef"], formulation.biases(own, variables[0])
+        if formulation.variables_per_row > 1:
+            coef = coef.reshape(formulation.variables_per_row, -1).sum(axis=0)
+        if (margins := formulation.margins(own)) is not None:
+            coef, intercept = coef / margins.repeat(np.diff(run.ends)), intercept / margins
+        self._dual.put(run.in_dual, coef)
+        self._intercept[run.pairs] = intercept
+        self._jobs.put(run.pairs, own)
+        if self.problem_count > 1:
+            self._calibrate(run, jobs, variables)
+        if self._held_out is not None and len(self._jobs) == 1:
+            values = np.full(self._dual.shape[1], np.nan)
+            values[run.rows] = self._fitted_values(run, own, variables[0])
+            values = values[self._held_out, None]
+            self._held_out_values = None if np.isnan(values).any() else values
 
-    def _calibrate(self, pair: int, solutions: list[Solution]) -> None:
-        """Fit the sigmoid to each row's value in the fold that held it out, if any did."""
-        data, rows = self.data, self._index.rows(pair)
+    def _fitted_values(self, run: PairRun, jobs: np.ndarray, variables: np.ndarray) -> np.ndarray:
+        """Return the decision function at each row, to the accuracy of the solver's kernel rows."""
+        sizes, own = run.ends[1:] - run.ends[:-1], variables[: len(run.rows)]
+        values = own["linear_term"] - own["gradient"]
+        values += self.formulation.biases(jobs, variables).repeat(sizes)
+        margins = self.formulation.margins(jobs)
+        return values if margins is None else values / margins.repeat(sizes)
+
+    def _calibrate(self, run: PairRun, jobs: np.ndarray, variables: np.ndarray) -> None:
+        """Fit the sigmoids to each row's value in the fold that held it out, if any did."""
+        data = self.data
         assert data.folds is not None and data.sigmoid_weights is not None
-        y = np.where(data.y[rows] == self._index.sides[pair][0][0], 1.0, -1.0)
-        values = np.array([self.formulation.fitted_values(solution) for solution in solutions])
-        held_out = values[data.folds[rows] + 1, np.arange(len(rows))]
-        used = data.sigmoid_weights[rows] > 0
-        self._sigmoids[pair] = fit_sigmoid(
-            held_out[used], y[used], data.sigmoid_weights[rows[used]]
-        )
+        values = np.array([self._fitted_values(run, *problem) for problem in zip(jobs, variables)])
+        held_out = values[data.folds[run.rows] + 1, np.arange(len(run.rows))]
+        weights = data.sigmoid_weights[run.rows]
+        self._sigmoids[run.pairs] = fit_sigmoids(held_out, run.y, weights, run.ends)
+        self._fold_outcomes.add(Outcome(jobs[1:]["outcome"].max()))
+        self._fold_work.append([int(jobs[1:][name].sum()) for name in WORK_FIELDS])
 
     def finish(self, origin: Csr | None, tol: float) -> Fit:
         """Return the model, once all its pairs have been accepted."""
-        data, in_use = self.data, np.asarray(self._dual.any(axis=0))
-        by_class = [members[in_use[members]] for members in self._index.members]
-        support = np.concatenate(by_class)
+        data, jobs, rows = self.data, self._jobs, self._index.rows
+        in_use = self._dual.any(axis=0)[rows]
+        support = rows[in_use]
         model = KernelModel(
             kernel=data.kernel,
             support=support.astype(np.int32),
             vectors=data.kernel.vectors(data.X, support),
-            n_support=np.array([len(members) for members in by_class], np.int32),
+            n_support=np.add.reduceat(in_use, self._index.starts, dtype=np.int32),
             dual_coef=self._dual.take(support, axis=1),
             intercept=self._intercept,
             n_features=data.X.shape[-1],
@@ -202,8 +148,7 @@ class ModelBuilder:
             sigmoids=None if data.folds is None else self._sigmoids,
             training=Training(self.formulation, tol, data.hashes),
         )
-        reports, work = self._reports, Work(*map(sum, zip(*self._spent)))
-        outcome, gap = Outcome(reports["outcome"].max()), float(reports["gap"].max())
-        return Fit(
-            model, reports, work, outcome, gap, self._held_out_values, max(self._fold_outcomes)
-        )
+        own_work = [int(jobs[name].sum()) for name in WORK_FIELDS]
+        work = Work(*map(sum, zip(own_work, *self._fold_work)))
+        outcome, gap = Outcome(jobs["outcome"].max()), float(jobs["gap"].max())
+        return Fit(model, jobs, work, outcome, gap, self._held_out_values, max(self._fold_outcomes))

@@ -9,7 +9,7 @@ from fastsvm._data.checks import check_matrix
 from fastsvm._gram import layout
 from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64
 from fastsvm._gram.matrices import DenseMatrix, SparseMatrix, StoredCopy, bind
-from fastsvm._gram.whole import gram_block
+from fastsvm._gram.whole import extend_gram
 from tests.reference import dense, plain_kernel
 
 KERNELS = {
@@ -25,7 +25,9 @@ every_precision = pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64])
 
 
 def whole_gram(matrix, ids, threads):
-    return gram_block(matrix, ids, ids, threads)
+    gram = np.full((len(ids), len(ids)), np.nan, matrix.dtype)
+    extend_gram(matrix, ids, 0, 0 * ids, gram, threads)
+    return gram
 
 
 def expected(name, A, B):

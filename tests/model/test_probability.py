@@ -6,7 +6,7 @@ from sklearn.metrics import log_loss
 from sklearn.svm import SVC as TheirSVC
 
 import fastsvm
-from fastsvm._model.probability import fit_sigmoid, probabilities, stratified_folds
+from fastsvm._model.probability import fit_sigmoids, probabilities, stratified_folds
 from tests.reference import blobs, machine
 
 
@@ -19,7 +19,7 @@ def test_the_sigmoid_maximises_the_likelihood(scale):
     def loss(ab):
         return (np.logaddexp(0, ab[0] * f + ab[1]) - (1 - targets) * (ab[0] * f + ab[1])).sum()
 
-    a, b = fit_sigmoid(f * scale, y, np.ones(80))
+    [(a, b)] = fit_sigmoids(f * scale, y, np.ones(80), np.array([0, 80]))
     np.testing.assert_allclose([a * scale, b], scipy.optimize.minimize(loss, [0, 0]).x, atol=1e-4)
 
 
@@ -43,7 +43,7 @@ def test_the_sigmoid_sees_the_values_of_independent_folds(rows):
     folds, held_out = stratified_folds(y, np.random.RandomState(4)), np.empty(rows)
     for test in (folds == fold for fold in range(5)):
         held_out[test] = TheirSVC(**settings).fit(X[~test], y[~test]).decision_function(X[test])
-    a, b = fit_sigmoid(held_out, 2.0 * y - 1, np.ones(rows))
+    [(a, b)] = fit_sigmoids(held_out, 2.0 * y - 1, np.ones(rows), np.array([0, rows]))
     np.testing.assert_allclose([model.probA_[0], model.probB_[0]], [a, -b], atol=1e-3)
 
 

@@ -10,7 +10,6 @@ from fastsvm import kernels as K
 from fastsvm._gram.kernel_matrix import FLOAT64
 from fastsvm._gram.matrices import bind
 from fastsvm._gram.nystrom import nystrom_features
-from fastsvm._solver.driver import Solver
 from fastsvm._solver.problem import VARIABLE, Problem, Work
 from fastsvm._solver.proximal import Proximal
 from tests.reference import MACHINES, blobs, data_for, kkt_gap, machine, solve_qp, values
@@ -56,7 +55,7 @@ def test_iterations_do_not_grow_with_c_or_the_scale():
 def test_a_huge_c_starts_from_approximate_features(monkeypatch):
     X, y = blobs(2500, 2, sep=0.7)
     started = SVC(C=1e6, gamma=0.5).fit(X, y)
-    monkeypatch.setattr(Solver, "_try_proximal", lambda *_: False)
+    monkeypatch.setattr(Proximal, "approach_optimum", lambda *_: False)
     plain = SVC(C=1e6, gamma=0.5).fit(X, y)
     assert kkt_gap(started, X, y) <= 1.1e-3
     assert started.n_iter_[0] < 0.5 * plain.n_iter_[0]

@@ -13,7 +13,7 @@ from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64
 from fastsvm._gram.matrices import bind
 from fastsvm._model import model_kernels
 from fastsvm._runtime.monitor import Monitor, Outcome
-from fastsvm._solver import certificate, newton, smo
+from fastsvm._solver import certificate, newton, proximal, smo
 from fastsvm._solver.driver import Solver
 from fastsvm._solver.formulations import CClassification
 from fastsvm._solver.kkt import kkt_state
@@ -148,7 +148,7 @@ def test_a_tolerance_beyond_float32_is_met():
 @pytest.mark.parametrize("name", ["SVC", "SVR", "NuSVR"])
 @pytest.mark.parametrize("rows", [60, 2500])
 def test_newton_pivots_finish_unscaled_problems(name, rows, monkeypatch):
-    monkeypatch.setattr(Solver, "_try_proximal", lambda *_: False)
+    monkeypatch.setattr(proximal.Proximal, "approach_optimum", lambda *_: False)
     X, y = data_for(name, rows)
     X = X * [1, 1, 3000]
     model = machine(name, kernel="linear").fit(X, y)

@@ -1,0 +1,60 @@
+"""Which rows each pair of classes has. Without classes there is one pair, with all the rows."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsvm._model.pairs import class_pairs, dual_line
+from fastsvm._training.spec import TrainingSet
+
+
+class PairRun(NamedTuple):
+    """Some pairs' rows, one pair after another, and within a pair the positive class first."""
+
+    pairs: np.ndarray
+    ends: np.ndarray  # of each pair's rows, after a first 0
+    rows: np.ndarray
+    y: np.ndarray  # +1 or -1, or the targets
+    places: np.ndarray  # with classes: in `PairIndex.rows`, or for -1 in a second copy of those
+    in_dual: np.ndarray  # places in the flattened dual matrix
+
+
+class PairIndex:
+    """The `used` rows, class by class."""
+
+    def __init__(self, data: TrainingSet, used: np.ndarray) -> None:
+        self._y, self._classes = data.y, len(data.classes)
+        self.rows = used.nonzero()[0]
+        self.sizes = self.row_counts = np.array([len(self.rows)])
+        #: Each pair's classes.
+        self.sides = np.zeros((1, 1), np.int64)
+        if self._classes:
+            codes = data.y[self.rows]
+            self.rows = self.rows[codes.argsort(kind="stable")]
+            self.sizes = np.bincount(codes, minlength=self._classes)
+            self.sides = class_pairs(self._classes)
+            self.row_counts = self.totals(self.sizes)
+        #: Where each class begins in `rows`.
+        self.starts = self.sizes.cumsum() - self.sizes
+
+    def totals(self, by_class: np.ndarray) -> np.ndarray:
+        """Add up a figure over each pair's classes."""
+        return by_class[self.sides.T].sum(axis=0)
+
+    def run(self, pairs: np.ndarray) -> PairRun:
+        """List the rows of some pairs."""
+        if not self._classes:
+            rows = self.rows
+            return PairRun(pairs, np.array([0, len(rows)]), rows, self._y[rows], rows[:0], rows)
+        sides = self.sides[pairs]
+        sizes, lines = self.sizes[sides].ravel(), dual_line(sides, sides[:, ::-1]).ravel()
+        ends = np.zeros(len(sizes) + 1, np.int64)
+        sizes.cumsum(out=ends[1:])
+        firsts = self.starts[sides]
+        firsts[:, 1] += len(self.rows)
+        places = (firsts.ravel() - ends[:-1]).repeat(sizes) + np.arange(ends[-1])
+        rows, y = self.rows.take(places, mode="wrap"), np.where(places < len(self.rows), 1.0, -1.0)
+        in_dual = rows + (lines * len(self._y)).repeat(sizes)
+        return PairRun(pairs, ends[::2].copy(), rows, y, places, in_dual)

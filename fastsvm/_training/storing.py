@@ -1,0 +1,66 @@
+"""Compute costly kernel entries once, where several problems need them.
+
+The pair of classes i and j needs their block of the Gram matrix, and the two on the diagonal. If
+the whole matrix does not fit, classes are put in groups, and two groups are held at a time.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastsvm._gram.kernel_matrix import KernelMatrix
+from fastsvm._gram.matrices import StoredCopy
+from fastsvm._gram.whole import extend_gram
+from fastsvm._solver.problem import Settings
+from fastsvm._training.pair_index import PairIndex
+
+_STORE_FROM_COST = 1.5  # nanoseconds an entry, from which a stored Gram matrix is faster
+_STORE_FROM_REUSE = 1.4  # times over that the pairs cover the matrix; they need only part of it
+#: The most for two groups. Smaller ones repeat more diagonal blocks; larger ones miss CPU caches.
+PART_BYTES = 2**26
+_CLASSES_A_GROUP = 3  # at least; most rows of larger classes are never needed
+
+
+def stored_parts(
+    matrix: KernelMatrix, index: PairIndex, models: int, settings: Settings
+) -> Iterator[tuple[KernelMatrix, np.ndarray, Settings]]:
+    """Yield matrices, each with the pairs that it serves until the next, and the cache left."""
+    count, room = len(index.rows), min(settings.cache_bytes, settings.most_stored)
+    side = count if count**2 * matrix.dtype.itemsize <= room else 0
+    if repays := matrix.cost > _STORE_FROM_COST and matrix.is_compiled:
+        side = side or math.isqrt(min(room, PART_BYTES) // matrix.dtype.itemsize)
+        reuse = np.square(index.row_counts, dtype=float).sum() / count**2 * min(models, 2)
+        fits = side == count or side >= 2 * _CLASSES_A_GROUP * index.sizes.max()
+        repays = fits and reuse > _STORE_FROM_REUSE
+    if not repays:
+        yield matrix, np.arange(len(index.sides)), settings
+        return
+    gram = np.empty((side, side), matrix.dtype)
+    settings = settings._replace(cache_bytes=settings.cache_bytes - gram.nbytes)
+    groups = _groups(index.sizes, side if side == count else side // 2)
+    of_pair, of_row = groups[index.sides], groups.repeat(index.sizes)
+    keys = of_pair.min(axis=1) * len(groups) + of_pair.max(axis=1)
+    class_starts = index.starts.repeat(index.sizes)
+    for first in range(groups[-1] + 1):
+        held = ids = index.rows[of_row == first]
+        extend_gram(matrix, ids, 0, np.zeros(len(ids), np.int64), gram, settings.threads)
+        for second in range(first, groups[-1] + 1):
+            if second > first:
+                lefts = class_starts[of_row == second]
+                ids = np.concatenate([held, index.rows[of_row == second]])
+                lefts += len(held) - lefts[0]
+                extend_gram(matrix, ids, len(held), lefts, gram, settings.threads)
+            if len(pairs := np.flatnonzero(keys == first * len(groups) + second)):
+                yield StoredCopy(matrix, ids, gram), pairs, settings
+
+
+def _groups(sizes: np.ndarray, most_rows: int) -> np.ndarray:
+    """Number runs of classes, each with at most `most_rows`."""
+    groups, group, rows = [], 0, 0
+    for size in sizes.tolist():
+        group, rows = (group, rows + size) if rows + size <= most_rows else (group + 1, size)
+        groups.append(group)
+    return np.array(groups)
