@@ -26,7 +26,8 @@ from fastsvm._gram import layout
 from fastsvm._gram.custom import function_address
 from fastsvm._gram.formula import LINEAR, Formula, Step
 from fastsvm._gram.kernel_matrix import FLOAT64
-from fastsvm._gram.matrices import bind, require_symmetric
+from fastsvm._gram.matrices import bind
+from fastsvm._gram.symmetry import largest_entry
 from fastsvm._gram.whole import gram_block
 from fastsvm._parameters import FINITE, NON_NEGATIVE, Parameterised, Rule, clone, integer, real
 from fastsvm._runtime.cores import thread_count
@@ -390,6 +391,6 @@ def spectrum(kernel: Callable[[Any, Any], Any], X: MatrixLike) -> tuple[np.ndarr
             f"spectrum takes at most {_MOST_SPECTRUM_ROWS} rows, got {count}. Pass a sample."
         )
     gram = np.asarray(kernel(X, X), np.float64)
-    require_symmetric(gram, "The kernel")
+    largest_entry(gram, "The kernel")
     values, vectors = np.linalg.eigh(gram)
     return values[::-1], vectors[:, ::-1]

@@ -8,7 +8,8 @@ import numpy as np
 
 from fastsvm._compile.jit import jit
 from fastsvm._compile.simd import item, store
-from fastsvm._data.matrix import Csr, Matrix, Narrow, as_dense, read_only
+from fastsvm._data.checks import densified, is_sparse
+from fastsvm._data.matrix import Csr, Matrix, MatrixLike, Narrow, as_dense, read_only
 
 Shiftable = TypeVar("Shiftable", bound=Matrix | Narrow)
 
@@ -55,3 +56,10 @@ def product(X: Matrix, dense: np.ndarray, transposed: bool = False) -> np.ndarra
     rows = read_only(X.data), read_only(X.indices), read_only(X.indptr)
     _sparse_product(*rows, read_only(np.ascontiguousarray(dense, np.float64)), transposed, out)
     return out
+
+
+def product_with_rows(rows: MatrixLike, X: Csr) -> np.ndarray:
+    """Return X @ rows.T, reading only the columns that X has. `rows` may be SciPy's."""
+    columns = (rows.tocsr() if is_sparse(rows) else rows)[:, X.indices]
+    own = Csr(X.data, np.arange(len(X.data)), X.indptr, (len(X), len(X.data)))
+    return product(own, densified(columns).T)

@@ -17,6 +17,7 @@ from fastsvm._data.matrix import (
     runs,
     stored_values,
 )
+from fastsvm._runtime.threads import run_tasks
 
 _NO_INDICES = read_only(np.empty(0, np.int64))
 _MIX_COLUMN, _MIX_VALUE = 0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9  # odd, and well mixed
@@ -26,9 +27,9 @@ _MIX_COLUMN, _MIX_VALUE = 0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9  # odd, and wel
 def _hash_rows(bits: np.ndarray, indices: np.ndarray, indptr: np.ndarray, out: np.ndarray) -> None:
     """Sum a mix of each non-zero's bits and column; with no `indices`, rows are dense."""
     for row in range(len(out)):
-        total = 0
-        for k in range(indptr[row], indptr[row + 1]):
-            value, column = item(bits, k), item(indices, k) if len(indices) else k - indptr[row]
+        total, start = 0, indptr[row]
+        for k in range(start, indptr[row + 1]):
+            value, column = item(bits, k), item(indices, k) if len(indices) else k - start
             mixed = ((value ^ (value >> 32)) + (column + 1) * _MIX_COLUMN) * _MIX_VALUE
             total += (mixed ^ (mixed >> 29)) * (value << 1 != 0)
         out[row] = total
@@ -42,19 +43,20 @@ def _hash_run(X: Matrix, out: np.ndarray) -> None:
     _hash_rows(read_only(stored_values(X).view(np.int64)), indices, read_only(indptr), out)
 
 
-def row_hashes(X: Matrix | Narrow) -> np.ndarray:
+def row_hashes(X: Matrix | Narrow, threads: int = 1) -> np.ndarray:
     """Return 64 bits for each row. Stored hashes are compared with these, so they cannot change."""
-    hashes = np.empty(len(X), np.int64)
-    for run in runs(X):
-        _hash_run(X[run], hashes[run])
+    hashes, parts = np.empty(len(X), np.int64), runs(X)
+    run_tasks(lambda run: _hash_run(X[run], hashes[run]), parts, threads if len(parts) > 8 else 1)
     return hashes
 
 
-def fingerprint(values: Matrix | Narrow) -> int:
+def fingerprint(values: Matrix | Narrow, threads: int = 1) -> int:
     """Return one hash of a matrix or a vector, which depends on the order of its rows."""
     if not isinstance(values, np.ndarray) or values.ndim == 2:
-        values = row_hashes(values) >> 11  # 53 bits, which float64 holds exactly
-    return int(row_hashes(values.astype(np.float64)[None])[0]) ^ len(values)
+        values = row_hashes(values, threads) >> 11  # 53 bits, which float64 holds exactly
+    bits, ends = values.astype(np.float64).view(np.int64), np.array([0, len(values)], np.int64)
+    _hash_rows(read_only(bits), _NO_INDICES, read_only(ends), found := np.empty(1, np.int64))
+    return int(found[0]) ^ len(values)
 
 
 def _are_equal(A: Matrix, B: Matrix) -> bool:
@@ -81,10 +83,10 @@ def representatives(X: Matrix | Narrow) -> np.ndarray:
     return same
 
 
-def data_hashes(X: Samples, y: np.ndarray, weights: np.ndarray) -> dict[str, int]:
+def data_hashes(X: Samples, y: np.ndarray, weights: np.ndarray, threads: int = 1) -> dict[str, int]:
     """Return hashes by which training data can be recognised."""
     return {
-        "X": fingerprint(X) if is_table(X) else len(X),
+        "X": fingerprint(X, threads) if is_table(X) else len(X),
         "y": fingerprint(y * (weights > 0)),
         "sample_weight": fingerprint(weights),
     }

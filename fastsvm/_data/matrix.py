@@ -190,6 +190,15 @@ def as_csr(X: Matrix | Narrow) -> Csr:
     return X if isinstance(X, Csr) else Csr.from_dense(X.array if isinstance(X, Narrow) else X)
 
 
+def widened(X: Matrix, width: int) -> Matrix:
+    """Add columns of zeros. An array stays one, unless they would be most of it."""
+    if isinstance(X, Csr) or width > 2 * X.shape[1] + 64:
+        return as_csr(X).with_width(width)
+    wide = np.zeros((len(X), width))
+    wide[:, : X.shape[1]] = X
+    return wide
+
+
 def stored_values(X: Matrix) -> np.ndarray:
     """Return the numbers that `X` holds, as a flat view."""
     return X.data if isinstance(X, Csr) else X.reshape(-1)

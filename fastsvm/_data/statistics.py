@@ -41,8 +41,9 @@ def distant_origin(X: Matrix | Narrow) -> Csr | None:
     """Return a row to subtract from X if some columns lie far from zero for their spread."""
     spaced = X[np.arange(0, len(X), len(X) // 64 + 1)]
     columns, least, greatest = column_ranges(spaced)
-    middle = least / 2 + greatest / 2
-    distant = np.abs(middle) / 8 > greatest / 2 - least / 2
-    if not distant.any() or np.abs(middle[distant]).max() / 8 < (greatest / 2 - least / 2).max():
+    least, greatest = least / 2, greatest / 2
+    middle, reach = least + greatest, greatest - least
+    sizes = np.abs(middle) / 8
+    if sizes.max(initial=0) < reach.max(initial=0) or not (distant := sizes > reach).any():
         return None
     return Csr(middle[distant], columns[distant], np.array([0, distant.sum()]), (1, X.shape[1]))

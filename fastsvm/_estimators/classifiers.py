@@ -13,7 +13,6 @@ from fastsvm._estimators.kernel_machine import KernelMachine, model_of
 from fastsvm._estimators.scores import Classifier
 from fastsvm._model.pairs import class_scores, winners
 from fastsvm._model.probability import probabilities
-from fastsvm._model.reordering import pair_map
 from fastsvm._parameters import Seed, with_constructor
 from fastsvm._solver.formulations import CClassification, NuClassification
 
@@ -43,11 +42,12 @@ class KernelClassifier(KernelMachine, Classifier):
         return self._apply(X, self._labels, signs_only=not self.break_ties)
 
     def _labels(self, values: np.ndarray) -> np.ndarray:
-        classes = self.classes_
-        if (libsvm := self._model.libsvm) and libsvm.order is not None:
-            pairs, signs = pair_map(libsvm.order)  # ties follow the order of the file's labels
-            classes, values = classes[libsvm.order], values.take(pairs, axis=1) * signs
-        return classes.take(winners(values, len(classes), self.break_ties))
+        classes, model = self.classes_, self._model
+        if model.libsvm is None or model.in_file_order is None:
+            return classes.take(winners(values, len(classes), self.break_ties))
+        order, pairs, signs = model.in_file_order  # which ties follow
+        values = values.take(pairs, axis=1) * signs
+        return classes.take(order.take(winners(values, len(classes), self.break_ties)))
 
     def decision_function(self, X: MatrixLike) -> np.ndarray:
         """Return the decision values.

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fastsvm._data.algebra import product
+from fastsvm._data.algebra import product, product_with_rows
 from fastsvm._data.checks import densified, is_sparse
-from fastsvm._data.matrix import Matrix, MatrixLike
+from fastsvm._data.matrix import Matrix, MatrixLike, stored_values
 from fastsvm._errors import ConvergenceWarning, warn
 from fastsvm._estimators.base import Estimator, fitted, stats_without_kernel
 from fastsvm._estimators.rules import RULES
@@ -27,9 +28,10 @@ from fastsvm._parameters import (
 )
 from fastsvm._runtime.cores import thread_count
 from fastsvm._runtime.monitor import Monitor, Outcome
-from fastsvm._runtime.threads import checkpoint, run_tasks
+from fastsvm._runtime.threads import checkpoint, run_tasks, threads_for
 from fastsvm._training.advice import shortfall
 
+_NANOSECONDS_A_VALUE = 10  # of X: about the least that a solve spends outside Python
 _RUN_VALUES = 2**20  # 8 MB of buffers for one run of rows
 
 
@@ -65,7 +67,8 @@ class LinearMachine(Estimator):
         monitor = Monitor(
             self.max_time, bool(self.verbose), self._stopping_rule()[0], "duality gap"
         )
-        seeds = random_source(self.random_state).randint(2**31 - 1, size=count).tolist()
+        source = np.random if self.random_state is None else random_source(self.random_state)
+        seeds = source.randint(2**31 - 1, size=count).tolist()
         weights, reports = np.empty((count, *np.atleast_1d(shape))), []
 
         def work(k: int) -> None:
@@ -79,7 +82,8 @@ class LinearMachine(Estimator):
             monitor.finish()
 
         monitor.expect(count)
-        run_tasks(work, range(count), thread_count(self.n_jobs))
+        nanoseconds = _NANOSECONDS_A_VALUE * len(stored_values(X))
+        run_tasks(work, range(count), threads_for(nanoseconds, thread_count(self.n_jobs)))
         return weights, self._sum_up(X, reports, monitor)
 
     def _sum_up(self, X: Matrix, reports: list[Any], monitor: Monitor) -> State:
@@ -107,11 +111,20 @@ class LinearMachine(Estimator):
     def _apply(self, X: MatrixLike, finish: Finish) -> np.ndarray:
         """Return `finish` of the decision values. Users may have replaced `coef_`."""
         rows = self._open_for_prediction(X)
-        planes = np.ascontiguousarray(np.atleast_2d(densified(self.coef_)).T, np.float64)
-        if planes.ndim != 2 or len(planes) != rows.shape[1]:
+        coef = self.coef_ if is_sparse(self.coef_) else np.atleast_2d(np.asarray(self.coef_, float))
+        if coef.ndim != 2 or coef.shape[1] != rows.shape[1]:
             raise ValueError(
                 f"coef_ has shape {np.shape(self.coef_)}, but X has {rows.shape[1]} features."
             )
-        run = max(1, _RUN_VALUES // (planes.shape[1] + min(len(planes), 1000)))
-        threads = self.n_jobs if is_sparse(X) else 1  # BLAS has threads of its own
-        return stream(rows, lambda X: product(X, planes) + self.intercept_, finish, run, threads)
+        run, has_sparse_rows = (
+            max(1, _RUN_VALUES // (coef.shape[0] + min(coef.shape[1], 1000))),
+            is_sparse(X),
+        )
+        multiply: Callable[[Any], np.ndarray] = partial(product_with_rows, coef)
+        if not has_sparse_rows or X.nnz > coef.shape[1] // 4:  # most of coef_ is needed anyway
+            planes = densified(coef).T
+            multiply = partial(
+                product, dense=np.ascontiguousarray(planes) if has_sparse_rows else planes
+            )
+        threads = self.n_jobs if has_sparse_rows else 1  # BLAS has threads of its own
+        return stream(rows, lambda X: multiply(X) + self.intercept_, finish, run, threads)

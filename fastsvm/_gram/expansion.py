@@ -9,13 +9,27 @@ from typing import Any
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
-from fastsvm._compile.simd import VECTOR_BYTES, fma, lane_sum, lanes, load, load_like, splat, widen
+from fastsvm._compile.simd import (
+    VECTOR_BYTES,
+    Lanes,
+    aligned_empty,
+    fma,
+    item,
+    lane_sum,
+    lanes,
+    load,
+    load_like,
+    splat,
+    store,
+    widen,
+)
 from fastsvm._data.matrix import Samples
 from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.layout import Evaluator, Scratch, fill, whole_strips
 from fastsvm._runtime.threads import run_tasks
 
 _TASK_NANOSECONDS = 2e7  # worth a thread, yet short enough for Ctrl-C
+_ABREAST_FROM_LINES = 6  # rows of weights, from which a vector of them beats a vector of columns
 
 
 @inline
@@ -54,10 +68,77 @@ def add_sums(
                         out[top + q, s, w] += weighted_sum(tile[q], left, weights[w], start, stop)
 
 
+@inline
+def _add_to(out: np.ndarray, query: int, segment: int, line: int, sums: Lanes) -> None:
+    wide = widen(sums)
+    store(out, (query, segment, line), load_like(out, (query, segment, line), wide) + wide)
+
+
+@inline
+def _add_segment(
+    tile: np.ndarray, weights: np.ndarray, first: int, segment: int, out: np.ndarray
+) -> None:
+    """Add to four queries at a time the sums over the tile's columns from `first` on."""
+    for line in range(0, weights.shape[1], lanes(weights)):
+        for q in range(0, len(out), 4):
+            a = b = c = d = splat(weights, 0.0)
+            for k in range(len(weights)):
+                w = load(weights, (k, line))
+                a = fma(w, item(tile, (q, first + k)), a)
+                b = fma(w, item(tile, (q + 1, first + k)), b)
+                c = fma(w, item(tile, (q + 2, first + k)), c)
+                d = fma(w, item(tile, (q + 3, first + k)), d)
+            _add_to(out, q, segment, line, a)
+            if q + 1 < len(out):
+                _add_to(out, q + 1, segment, line, b)
+            if q + 2 < len(out):
+                _add_to(out, q + 2, segment, line, c)
+            if q + 3 < len(out):
+                _add_to(out, q + 3, segment, line, d)
+
+
+@jit
+def add_sums_abreast(
+    evaluator: Evaluator,
+    ids: np.ndarray,
+    weights: np.ndarray,
+    bounds: np.ndarray,
+    scratch: Scratch,
+    out: np.ndarray,
+) -> None:
+    """As `add_sums`, for `weights[c, w]` at the tile's precision, in whole vectors of w."""
+    tile, height, span = scratch
+    total = bounds[len(bounds) - 1]
+    for left in range(0, total, span):
+        right = left + span if left + span < total else total
+        for top in range(0, len(ids), height):
+            fill(evaluator, ids[top : top + height], left, whole_strips(right), tile)
+            for s in range(len(bounds) - 1):
+                start = bounds[s] if bounds[s] > left else left
+                stop = bounds[s + 1] if bounds[s + 1] < right else right
+                if start < stop:
+                    _add_segment(
+                        tile, weights[start:stop], start - left, s, out[top : top + height]
+                    )
+
+
+def _spaced(
+    ids: np.ndarray, weights: np.ndarray, sizes: np.ndarray, step: int
+) -> tuple[np.ndarray, ...]:
+    """Pad segments to whole steps with weightless samples; return ids, weights and bounds."""
+    bounds = np.concatenate([[0], np.cumsum(-(-sizes // step) * step)])
+    places = np.arange(len(ids)) + np.repeat(bounds[:-1] - (sizes.cumsum() - sizes), sizes)
+    spaced_ids = np.full(bounds[-1], ids[0] if len(ids) else 0)
+    spaced_weights = np.zeros((len(weights), len(spaced_ids)))
+    spaced_ids[places], spaced_weights[:, places] = ids, weights
+    return spaced_ids, spaced_weights, bounds
+
+
 class Expansion:
     """Samples of a matrix in consecutive segments, with rows of weights over them.
 
     Each kernel value is computed once for all the rows of weights, in a tile that stays in cache.
+    Sums may come with further rows of zeros.
     """
 
     def __init__(
@@ -67,19 +148,23 @@ class Expansion:
         weights: np.ndarray,
         segments: Sequence[int] | np.ndarray,
     ) -> None:
-        # Segments are padded to whole vectors with weightless copies of the first sample.
         sizes, step = np.asarray(segments, np.int64), VECTOR_BYTES // matrix.dtype.itemsize
-        self._bounds = np.concatenate([[0], np.cumsum(-(-sizes // step) * step)])
-        places = np.arange(len(ids)) + np.repeat(self._bounds[1:] - sizes.cumsum(), sizes)
-        places -= np.repeat(-sizes % step, sizes)
-        spaced_ids = np.full(self._bounds[-1], ids[0] if len(ids) else 0)
-        spaced_ids[places] = ids
-        self._weights = np.zeros((len(weights), len(spaced_ids)))
-        self._weights[:, places] = weights
-        self.matrix, self.columns = matrix, matrix.columns(spaced_ids)
+        lines = len(weights)
+        #: The likely largest error that summing adds, over the sum of the terms' sizes.
+        self.rounding = 0.0
+        if lines < _ABREAST_FROM_LINES:
+            self._add = add_sums
+            ids, self._weights, self._bounds = _spaced(ids, weights, sizes, step)
+        else:
+            self._add, lines = add_sums_abreast, -(-lines // step) * step
+            self._weights = aligned_empty(len(ids) * lines, matrix.dtype).reshape(-1, lines)
+            self._weights[:, : len(weights)], self._weights[:, len(weights) :] = weights.T, 0
+            self._bounds = np.concatenate([[0], sizes.cumsum()])
+            self.rounding = float(np.finfo(matrix.dtype).eps * (1 + sizes.max() ** 0.5 / 4))
+        self.matrix, self.columns = matrix, matrix.columns(ids)
         self._idle: list[tuple[Any, ...]] = []
-        self.shape = len(sizes), len(weights)
-        row_cost = max(len(spaced_ids), 1) * (matrix.cost + 0.15 * len(weights))
+        self.shape = len(sizes), lines
+        row_cost = max(len(ids), 1) * (matrix.cost + 0.1 * lines)
         height = matrix.tile_shape[0]
         #: How many queries make a task: worth a thread, yet short enough for Ctrl-C.
         self.task_rows = min(
@@ -89,7 +174,7 @@ class Expansion:
     def _adder(self, evaluator: Evaluator, ids: np.ndarray) -> Callable[[np.ndarray], None]:
         """Return what adds the sums for queries `ids` to `out[query, segment, row of weights]`."""
         scratch = self.matrix.new_scratch()
-        return partial(add_sums, evaluator, ids, self._weights, self._bounds, scratch)
+        return partial(self._add, evaluator, ids, self._weights, self._bounds, scratch)
 
     def at_rows(self, X: Samples) -> np.ndarray:
         """Return the sums at new rows."""

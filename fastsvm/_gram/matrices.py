@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 
 import numpy as np
@@ -23,6 +24,7 @@ from fastsvm._gram.layout import (
     Postings,
 )
 from fastsvm._gram.sparse import CANCELLATION, Vocabulary, measure_sparse, pack_sparse
+from fastsvm._gram.symmetry import largest_entry
 from fastsvm._runtime.once import built_once
 
 _NORMS_FROM_WIDTH = 8  # below this, subtracting directly costs no more
@@ -117,8 +119,8 @@ class MeasuredDiagonal(KernelMatrix):
             ids = np.arange(start, min(start + layout.STRIP, len(diagonal)))
             columns.pack(ids)
             layout.fill(*columns.serve(ids), 0, layout.STRIP, block)
-            square = block[: len(ids), : len(ids)]
-            require_symmetric(square, "The kernel function")
+            square = block[: len(ids), : len(ids)].copy()
+            largest_entry(square, "The kernel function")
             diagonal[ids] = square.diagonal()
         return diagonal
 
@@ -191,8 +193,8 @@ class StoredMatrix(KernelMatrix):
 
     tile_shape = 4, 8192  # memory streams a few long runs fastest
 
-    def __init__(self, gram: np.ndarray) -> None:
-        self.X, self.dtype = gram, gram.dtype
+    def __init__(self, gram: np.ndarray, largest_entry: float = 0.0) -> None:
+        self.X, self.dtype, self._largest_entry = gram, gram.dtype, largest_entry
         self._bind(layout.dense_samples(gram))
 
     def encode(self, X: Matrix) -> Encoded:
@@ -204,7 +206,7 @@ class StoredMatrix(KernelMatrix):
 
     @built_once
     def kernel_norms(self) -> np.ndarray:
-        return np.full(len(self.X), math.sqrt(max(self.X.max(), -self.X.min())))
+        return np.full(len(self.X), math.sqrt(self._largest_entry))
 
 
 class StoredCopy(StoredMatrix):
@@ -215,6 +217,9 @@ class StoredCopy(StoredMatrix):
         self.X, places = original.X, np.zeros(len(original.X), np.int64)
         places[ids] = np.arange(len(ids))
         self._bind(self.samples._replace(bounds=read_only(places)))
+        if not original.is_compiled:  # its diagonal would take further calls
+            original = copy.copy(original)
+            original.diagonal = gram.diagonal()[places]
         self.diagonal, self.kernel_norms = original.diagonal, original.kernel_norms
         self.rounding, self._original = original.rounding, original
 
@@ -232,21 +237,6 @@ class StoredCopy(StoredMatrix):
 
     def _in_float64(self, ids: slice | np.ndarray) -> KernelMatrix:
         return self._original._in_float64(ids)
-
-
-def require_symmetric(gram: np.ndarray, what: str) -> None:
-    """Raise unless a square matrix is finite and symmetric up to float32's rounding."""
-    largest = max(gram.max(), -gram.min())
-    if not np.isfinite(largest):
-        raise ValueError(f"{what} gives NaN or infinity (an overflow?). Scale the features.")
-    for start in range(0, len(gram), 256):
-        skew = np.abs(gram[start : start + 256, start:] - gram[start:, start : start + 256].T)
-        if skew.max() > 1e-5 * largest:
-            i, j = (start + int(k) for k in np.unravel_index(skew.argmax(), skew.shape))
-            raise ValueError(
-                f"{what} is not symmetric: K[{i}, {j}] is {gram[i, j]:.6g}, but K[{j}, {i}] is "
-                f"{gram[j, i]:.6g}. A kernel must be; consider (K + K.T) / 2."
-            )
 
 
 def _is_better_sparse(X: Matrix | Narrow) -> bool:

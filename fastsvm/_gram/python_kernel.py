@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastsvm._data.checks import densified
+from fastsvm._data.checks import all_finite, densified
 from fastsvm._data.given import KernelFunction, as_argument
 from fastsvm._data.matrix import Samples
 from fastsvm._gram import layout
 from fastsvm._gram.kernel_matrix import Columns
 from fastsvm._gram.layout import Evaluator
 from fastsvm._gram.matrices import MeasuredDiagonal
+from fastsvm._gram.symmetry import largest_entry
+from fastsvm._runtime.threads import checkpoint
 
 _MOST_BLOCK_ENTRIES = 2**20  # 8 MB from one call, which hides its overhead
+_LEAST_BAND = 256  # rows of a whole Gram matrix from one call, likewise
 
 
 class PythonMatrix(MeasuredDiagonal):
@@ -29,6 +32,32 @@ class PythonMatrix(MeasuredDiagonal):
     def reserve(self, count: int, entries: int) -> Columns:
         return _PythonColumns(self, count, entries)
 
+    def block(self, A: object, B: object, shape: tuple[int, int]) -> np.ndarray:
+        """Call the function on two of its arguments, and check what it returns."""
+        block = np.ascontiguousarray(densified(self.function(A, B)), np.float64)
+        if block.shape != shape:
+            raise ValueError(
+                f"The kernel function returned shape {block.shape} for {shape[0]} and {shape[1]} "
+                f"samples. It must return their Gram block, of shape {shape}."
+            )
+        if not all_finite(block):
+            raise ValueError(
+                "The kernel function returned NaN or infinity. Does X have missing values?"
+            )
+        return block
+
+    def whole(self, ids: np.ndarray) -> np.ndarray:
+        """Return the Gram matrix of the samples `ids`, from a few blocks of its lower half."""
+        gram, height = np.empty((len(ids), len(ids))), max(_LEAST_BAND, len(ids) // 8)
+        for top in range(0, len(ids), height):
+            checkpoint()
+            end = min(top + height, len(ids))
+            A, B = (as_argument(self.X[part]) for part in (ids[top:end], ids[:end]))
+            block = gram[top:end, :end] = self.block(A, B, (end - top, end))
+            largest_entry(np.ascontiguousarray(block[:, top:]), "The kernel function")
+            gram[:top, top:end] = block[:, :top].T
+        return gram
+
 
 class _PythonColumns(Columns):
     """Each block that the function returns is served as a small stored Gram matrix."""
@@ -38,7 +67,7 @@ class _PythonColumns(Columns):
     def pack(self, ids: np.ndarray) -> None:
         super().pack(np.arange(len(ids)))
         self._count, self._argument = len(ids), as_argument(self.matrix.X[ids])
-        self.most_rows = max(1, min(256, _MOST_BLOCK_ENTRIES // max(len(ids), 1)))
+        self.most_rows = max(1, _MOST_BLOCK_ENTRIES // max(len(ids), 1))
 
     def serve(self, ids: np.ndarray) -> tuple[Evaluator, np.ndarray]:
         if len(ids) == 0:
@@ -46,15 +75,5 @@ class _PythonColumns(Columns):
         return self.against(self.matrix.X[ids]), np.arange(len(ids))
 
     def against(self, X: Samples) -> Evaluator:
-        block = self.matrix.function(as_argument(X), self._argument)
-        block = np.ascontiguousarray(densified(block), np.float64)
-        if block.shape != (len(X), self._count):
-            raise ValueError(
-                f"The kernel function returned shape {block.shape} for {len(X)} and {self._count} "
-                f"samples. It must return their Gram block, of shape {(len(X), self._count)}."
-            )
-        if not np.isfinite(block).all():
-            raise ValueError(
-                "The kernel function returned NaN or infinity. Does X have missing values?"
-            )
-        return super().against(block)
+        shape = len(X), self._count
+        return super().against(self.matrix.block(as_argument(X), self._argument, shape))

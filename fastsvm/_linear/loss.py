@@ -16,8 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsvm._compile.jit import inline, jit
+from fastsvm._compile.jit import inline, shared
 from fastsvm._compile.simd import item, store
+
+_BLAS_THREADS_FROM = 2000  # values, well below where OpenBLAS or MKL shares a dot product
 
 
 class Loss(NamedTuple):
@@ -74,7 +76,7 @@ def _is_free(loss: Loss, row: int, b: float) -> bool:
     return (b != 0) & (item(loss.lower, row) < b) & (b < item(loss.upper, row))
 
 
-@jit
+@shared
 def respond(loss: Loss, scores: np.ndarray, coef: np.ndarray, curvature: np.ndarray) -> float:
     """Return the total loss, and set each row's b, which is minus its slope, and its curvature."""
     total = 0.0
@@ -92,7 +94,7 @@ def total_loss(loss: Loss, scores: np.ndarray) -> float:
     return respond(loss, scores, np.empty(len(scores)), np.empty(len(scores)))
 
 
-@jit
+@shared
 def step_length(
     loss: Loss, scores: np.ndarray, change: np.ndarray, slope: float, curvature: float
 ) -> float:
@@ -119,5 +121,6 @@ def step_length(
 
 
 def inner(a: np.ndarray, b: np.ndarray) -> float:
-    """Return a . b without BLAS, whose own threads would compete with ours."""
-    return float(np.einsum("i,i->", a.ravel(), b.ravel()))
+    """Return a . b without waking the threads of BLAS, which would compete with ours."""
+    a, b = a.ravel(), b.ravel()
+    return float(a.dot(b) if len(a) < _BLAS_THREADS_FROM else np.einsum("i,i->", a, b))

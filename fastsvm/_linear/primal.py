@@ -13,6 +13,7 @@ from fastsvm._linear.design import Design
 from fastsvm._linear.directions import Lbfgs, Newton
 from fastsvm._linear.loss import Loss, inner, respond, step_length, total_loss
 from fastsvm._linear.progress import Progress
+from fastsvm._linear.small import is_small, minimise_small
 
 _SOFTNESS_FALL = 0.3  # a round; a faster fall makes the next smooth problem too hard
 _MOST_IDLE = 30  # rounds in which the gap falls by under 1%, before giving up
@@ -51,6 +52,14 @@ class _Descent:
         self._gradient = penalised - self.design.combine(self.coef)
         return inner(penalised, penalised) / 2 + total, inner(self._gradient, self._gradient) / 2
 
+    def leap(self, loss: Loss, progress: Progress) -> int:
+        """Go straight to the optimum if the problem is small, and return the steps taken."""
+        if self.free_intercept or not is_small(self.design):
+            return 0
+        steps = minimise_small(self.design, loss, self.w, self.scores, min(progress.remaining, 50))
+        progress.iterations += steps
+        return steps
+
     def step(self, loss: Loss) -> float:
         """Search along the next direction; return the decrease that its slope promised."""
         direction = self.directions(self.w, self._gradient, self._curvature)
@@ -65,6 +74,8 @@ class _Descent:
 
 def _minimise_smooth(descent: _Descent, loss: Loss, progress: Progress) -> None:
     idle = 0
+    if progress.outcome is None and descent.leap(loss, progress):
+        progress.aim = progress.tol  # it has had the last digits
     while True:
         objective, gap = descent.look(loss)
         before = progress.gap
@@ -96,7 +107,8 @@ def _minimise_kinked(descent: _Descent, loss: Loss, progress: Progress, coef: np
 def _approach(descent: _Descent, smooth: Loss, progress: Progress) -> int:
     """Minimise a smoothed problem well enough for the gap that remains; return the steps taken."""
     descent.directions.restart()
-    steps, most_steps, gain = 0, 500 if descent.free_intercept else 50, np.inf
+    most_steps, gain = 500 if descent.free_intercept else 50, np.inf
+    steps = descent.leap(smooth, progress)
     while True:
         objective, gap = descent.look(smooth)
         enough = 0.05 * min(objective, progress.primal - progress.dual)

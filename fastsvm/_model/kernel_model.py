@@ -12,21 +12,19 @@ import numpy as np
 from fastsvm._data.algebra import product, shifted
 from fastsvm._data.checks import Rows
 from fastsvm._data.given import Unchecked
-from fastsvm._data.matrix import Csr, Matrix, MatrixLike, Samples, as_csr, read_only
+from fastsvm._data.matrix import Csr, Matrix, MatrixLike, Samples, as_csr, read_only, widened
 from fastsvm._errors import warn
 from fastsvm._gram.expansion import Expansion
 from fastsvm._gram.kernel_matrix import FLOAT64, KernelMatrix
 from fastsvm._gram.near_expansion import NearExpansion
 from fastsvm._model.model_kernels import ModelKernel
-from fastsvm._model.pairs import dual_line, join_classes, pair_numbers, undecided
+from fastsvm._model.pairs import dual_line, join_classes, pair_map, pair_numbers, undecided
 from fastsvm._model.streaming import Finish, stream
 from fastsvm._runtime.once import built_once
 from fastsvm._solver.formulations import Formulation
 
 _RUN_VALUES = 2**19  # bounds the buffers of one run of rows
-_ROUGH_FROM_ENTRIES = (
-    500_000  # kernel values, from which float32 repays its second look at near ties
-)
+_ROUGH_FROM_ENTRIES = 500_000  # kernel values, from which float32 repays a second look at ties
 _NEAR_FROM_VECTORS = 8192  # with fewer, clustering them takes longer than most predictions
 _MOST_ROUGH_PAIRS = 500  # with more, most rows have some pair near a tie
 
@@ -91,9 +89,25 @@ class KernelModel:
         if self.libsvm and not self.libsvm.is_stated:
             _warn_if_off_by_one(width, self.n_features, self.libsvm.first_index)
         if width < self.n_features:
-            return self, Rows(as_csr(rows.run(0, count)).with_width(self.n_features))
-        vectors = as_csr(self.vectors).with_width(width)
-        return dataclasses.replace(self, vectors=vectors, n_features=width), rows
+            return self, Rows(widened(rows.run(0, count), self.n_features))
+        wider = self._widened[-1]
+        if wider is None or wider.n_features != width:
+            vectors = widened(self.vectors, width)
+            wider = self._widened[-1] = dataclasses.replace(self, vectors=vectors, n_features=width)
+        return wider, rows
+
+    @built_once
+    def _widened(self) -> list[KernelModel | None]:
+        """The last wider model, which a server would otherwise build for every row."""
+        return [None]
+
+    @built_once
+    def in_file_order(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        """The classes in a LIBSVM file's order, with each pair's number and sign here."""
+        order = self.libsvm and self.libsvm.order
+        if order is None or np.array_equal(order, np.arange(len(order))):
+            return None
+        return order, *pair_map(order)
 
     @built_once
     def class_runs(self) -> list[slice]:
@@ -181,9 +195,11 @@ class KernelModel:
         error = np.zeros(len(self.intercept))
         for members, pairs in self._coefficients_by_class():
             error[pairs] += np.abs(self.dual_coef[:, members]).sum(axis=1)
-        error *= 2 * matrix.rounding * matrix.largest_norm
-        is_useful = matrix.dtype != FLOAT64 and error.max() < 0.3
-        return (self._expand(matrix), error) if is_useful else None
+        expansion = self._expand(matrix)
+        error *= (
+            2 * matrix.rounding + expansion.rounding * matrix.largest_norm
+        ) * matrix.largest_norm
+        return (expansion, error) if matrix.dtype != FLOAT64 and error.max() < 0.3 else None
 
     def _joined(self, sums: np.ndarray) -> np.ndarray:
         if len(self.intercept) == 1:

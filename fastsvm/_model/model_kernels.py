@@ -29,12 +29,13 @@ from fastsvm._gram.matrices import (
     bind,
     bind_for_fit,
     bind_in_float32,
-    require_symmetric,
 )
 from fastsvm._gram.narrow import may_be_narrow, narrowed
 from fastsvm._gram.near_expansion import NearExpansion
 from fastsvm._gram.python_kernel import PythonMatrix
+from fastsvm._gram.symmetry import largest_entry
 from fastsvm._parameters import clone
+from fastsvm._solver.problem import Settings
 
 #: What an estimator's `kernel` may be.
 KernelLike: TypeAlias = str | KernelFunction
@@ -76,7 +77,7 @@ class ModelKernel:
         """Return a row to subtract from X, if that keeps digits and moves only the intercept."""
         return None
 
-    def training_matrix(self, X: Samples, tol: float, largest_box: float) -> KernelMatrix:
+    def training_matrix(self, X: Samples, settings: Settings, largest_box: float) -> KernelMatrix:
         """Bind to the training rows."""
         raise NotImplementedError
 
@@ -113,8 +114,8 @@ class FormulaKernel(ModelKernel):
     def resolved(self, X: Samples) -> ModelKernel:
         return type(self)(clone(self.parameter))
 
-    def training_matrix(self, X: Samples, tol: float, largest_box: float) -> KernelMatrix:
-        return bind_for_fit(self.parameter._formula(), X, tol, largest_box)
+    def training_matrix(self, X: Samples, settings: Settings, largest_box: float) -> KernelMatrix:
+        return bind_for_fit(self.parameter._formula(), X, settings.tol, largest_box)
 
     def prediction_matrix(self, vectors: Samples) -> KernelMatrix:
         return bind(self.parameter._formula(), vectors, FLOAT64)
@@ -177,7 +178,7 @@ class FunctionKernel(ModelKernel):
             return Unchecked(form_for(self.parameter, X))
         return Unchecked(form_like(vectors, X))
 
-    def training_matrix(self, X: Samples, tol: float, largest_box: float) -> KernelMatrix:
+    def training_matrix(self, X: Samples, settings: Settings, largest_box: float) -> KernelMatrix:
         return PythonMatrix(self.parameter, X)
 
     def prediction_matrix(self, vectors: Samples) -> KernelMatrix:
@@ -193,10 +194,9 @@ class PrecomputedKernel(ModelKernel):
 
     is_pairwise = True
 
-    def training_matrix(self, X: Samples, tol: float, largest_box: float) -> KernelMatrix:
-        matrix = StoredMatrix(as_dense(X))
-        require_symmetric(matrix.X, "The precomputed kernel")
-        return matrix
+    def training_matrix(self, X: Samples, settings: Settings, largest_box: float) -> KernelMatrix:
+        gram = as_dense(X)
+        return StoredMatrix(gram, largest_entry(gram, "The precomputed kernel", settings.threads))
 
     def vectors(self, X: Samples, rows: np.ndarray) -> Samples:
         return np.empty((0, 0))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastsvm._compile.jit import jit
+from fastsvm._compile.simd import item, store
 
 MOST_CLASSES = 2000  # two million pairs, whose bookkeeping alone takes minutes
 _MOST_COEFFICIENTS = 2**30  # 8 GB for the dual matrix
@@ -43,6 +44,12 @@ def pair_numbers(a: np.ndarray | int, b: np.ndarray, count: int) -> np.ndarray:
     return first * (2 * count - first - 3) // 2 + second - 1
 
 
+def pair_map(order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """If the new class k is the old `order[k]`, return each new pair's old number and sign."""
+    first, second = (order[side] for side in np.triu_indices(len(order), 1))
+    return pair_numbers(first, second, len(order)), np.where(first < second, 1.0, -1.0)
+
+
 def dual_line(own: Any, other: Any) -> Any:
     """Return the line of the dual matrix in which class `own` meets each `other`."""
     return other - (other > own)
@@ -55,30 +62,37 @@ def join_classes(sums: np.ndarray, intercept: np.ndarray, values: np.ndarray) ->
         pair = 0
         for a in range(sums.shape[1]):
             for b in range(a + 1, sums.shape[1]):
-                values[row, pair] = sums[row, a, b - 1] + sums[row, b, a] + intercept[pair]
+                both = item(sums, (row, a, b - 1)) + item(sums, (row, b, a))
+                store(values, (row, pair), both + item(intercept, pair))
                 pair += 1
 
 
 @jit
-def _tally(values: np.ndarray, votes: np.ndarray, confidence: np.ndarray) -> None:
+def _tally(values: np.ndarray, by_votes: bool, out: np.ndarray) -> None:
+    """Add up each class's votes, or else its values."""
     for row in range(len(values)):
-        pair = 0
-        for a in range(votes.shape[1]):
-            for b in range(a + 1, votes.shape[1]):
-                value = values[row, pair]
-                votes[row, a if value > 0 else b] += 1
-                confidence[row, a] += value
-                confidence[row, b] -= value
+        pair, totals = 0, out[row]
+        for a in range(len(totals)):
+            own = 0.0
+            for b in range(a + 1, len(totals)):
+                value = item(values, (row, pair))
+                share = (1.0 if value > 0 else 0.0) if by_votes else value
+                own += share
+                store(totals, b, item(totals, b) + ((1.0 if by_votes else 0.0) - share))
                 pair += 1
+            totals[a] += own
 
 
 def class_scores(values: np.ndarray, count: int, with_confidence: bool = True) -> np.ndarray:
     """Return each class's votes, plus less than a third for its summed values, to break ties."""
     if values.shape[1] != count * (count - 1) // 2:
         raise ValueError(f"The model has {values.shape[1]} hyperplanes, but {count} classes.")
-    votes, confidence = np.zeros((2, len(values), count))
-    _tally(values, votes, confidence)
-    return votes + confidence / (3 * (np.abs(confidence) + 1)) if with_confidence else votes
+    values, votes = np.ascontiguousarray(values), np.zeros((len(values), count))
+    _tally(values, True, votes)
+    if not with_confidence:
+        return votes
+    _tally(values, False, confidence := np.zeros(votes.shape))
+    return votes + confidence / (3 * (np.abs(confidence) + 1))
 
 
 def undecided(values: np.ndarray, error: np.ndarray, count: int) -> np.ndarray:

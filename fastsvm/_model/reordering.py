@@ -7,13 +7,7 @@ import dataclasses
 import numpy as np
 
 from fastsvm._model.kernel_model import KernelModel
-from fastsvm._model.pairs import dual_line, pair_numbers
-
-
-def pair_map(order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """If the new class k is the old `order[k]`, return each new pair's old number and sign."""
-    first, second = (order[side] for side in np.triu_indices(len(order), 1))
-    return pair_numbers(first, second, len(order)), np.where(first < second, 1.0, -1.0)
+from fastsvm._model.pairs import dual_line, pair_map
 
 
 def reordered(model: KernelModel, order: np.ndarray) -> KernelModel:

@@ -33,6 +33,8 @@ def stream(
     if count * _LEAST_SHARE <= longest_run:
         return _finished(rows, values_of, finish, 0, count)
     threads = thread_count(n_jobs) if count * _LEAST_SHARE > 2 * longest_run else 1
+    if threads == 1 and count <= longest_run:
+        return _finished(rows, values_of, finish, 0, count)
     length = max(min(longest_run, -(-count // (4 * threads))), longest_run // _LEAST_SHARE, 1)
     return _joined_runs(partial(_finished, rows, values_of, finish), count, length, threads)
 

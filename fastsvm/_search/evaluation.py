@@ -138,7 +138,7 @@ def _fit_and_score(study: Study, jobs: list[_Job], settings: Settings) -> None:
     )
     monitor = Monitor(jobs[0].spec.max_time)
     try:
-        matrix, origin = bind_kernel(builders, settings.tol)
+        matrix, origin = bind_kernel(builders, settings)
         if is_alone:
             fits = iter([solve_in_time(matrix, origin, builders[0], settings, monitor)])
         else:

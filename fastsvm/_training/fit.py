@@ -12,6 +12,7 @@ from fastsvm._errors import warn
 from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm._runtime.monitor import Monitor
+from fastsvm._solver.problem import Settings
 from fastsvm._training.advice import troubles
 from fastsvm._training.builder import Fit, ModelBuilder
 from fastsvm._training.spec import FitSpec, TrainingSet, training_set
@@ -38,7 +39,7 @@ def fit_model(
     # 2. Bind the kernel to the rows, at a precision that `tol` allows.
     is_warm = previous is not None and previous[1:] == (len(data.y), data.classes.tolist())
     builder = ModelBuilder(spec.formulation, data, previous[0] if previous and is_warm else None)
-    matrix, origin = bind_kernel([builder], spec.settings.tol)
+    matrix, origin = bind_kernel([builder], spec.settings)
     # 3. Solve a problem for each pair of classes, and build the model.
     fit = solve_in_time(matrix, origin, builder, spec.settings, monitor)
     # 4. Say where it falls short.
@@ -55,14 +56,18 @@ def require_feasible(spec: FitSpec, data: TrainingSet) -> None:
         spec.formulation.require_feasible(totals, data.classes)
 
 
-def bind_kernel(builders: Sequence[ModelBuilder], tol: float) -> tuple[KernelMatrix, Csr | None]:
+def bind_kernel(
+    builders: Sequence[ModelBuilder], settings: Settings
+) -> tuple[KernelMatrix, Csr | None]:
     """Return the kernel matrix that the builders share, and the origin that its rows are from."""
     kernel, X = builders[0].data.kernel, builders[0].data.X
     origin = kernel.origin(X) if builders[0].formulation.balanced else None
     boxes = [builder.formulation.C * float(builder.data.weights.max()) for builder in builders]
-    matrix = kernel.training_matrix(shifted(X, origin), tol, max(boxes))
+    matrix = kernel.training_matrix(shifted(X, origin), settings, max(boxes))
     coef = max([1.0, *(box for box in boxes if box < np.inf)])
-    if not matrix.largest_norm * matrix.largest_norm * coef < _LARGEST_PRODUCT:
+    # A Python kernel is not called for this; the solver itself notices if its sums overflow.
+    norm = matrix.largest_norm if matrix.is_compiled else 0.0
+    if not norm * norm * coef < _LARGEST_PRODUCT:
         raise ValueError(
             "Kernel values overflow float64, or would once multiplied by C and the weights. "
             "Scale the features, or lower gamma, degree or C."

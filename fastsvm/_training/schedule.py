@@ -6,6 +6,7 @@ import functools
 import itertools
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,8 @@ def solve_pairs(
     for builder in builders:
         builder.begin(index)
     monitor.expect(len(index.sides) * sum(builder.problem_count for builder in builders))
-    for part, pairs, left in stored_parts(matrix, index, len(builders), settings):
+    is_timed = monitor.seconds_left < np.inf  # a slow Python kernel must then stay stoppable
+    for part, pairs, left in stored_parts(matrix, index, len(builders), settings, is_timed):
         _solve_on_threads(part, index, pairs, builders, left, monitor)
 
 
@@ -46,12 +48,19 @@ def _plan_tasks(
     pairs: np.ndarray, sizes: np.ndarray, limit: int, cost: float, problems: int
 ) -> list[np.ndarray]:
     """Group the pairs of up to `limit` variables into batches; larger ones go alone, and first."""
-    if len(pairs) == 1:
+
+    def duration(size: Any) -> Any:
+        return size * (size * (cost / 4) + 200 * problems) + 1000 * problems
+
+    largest = max(sizes.tolist())
+    if len(pairs) == 1 or (
+        largest <= limit and len(pairs) * duration(largest) <= _BATCH_NANOSECONDS
+    ):
         return [pairs]
     is_small = sizes <= limit
     large = pairs[~is_small][(-sizes[~is_small]).argsort(kind="stable")]
     pairs, sizes = pairs[is_small], sizes[is_small]
-    nanoseconds = sizes * (sizes * (cost / 4) + 200 * problems) + 1000 * problems
+    nanoseconds = duration(sizes)
     batches = (nanoseconds.cumsum() - nanoseconds) // _BATCH_NANOSECONDS
     ends = [0, *((batches[1:] != batches[:-1]).nonzero()[0] + 1).tolist(), len(pairs)]
     return [*large[:, None], *(pairs[a:b] for a, b in itertools.pairwise(ends) if a < b)]

@@ -70,7 +70,8 @@ def training_set(
         require_room_for_pairs(len(classes), len(y))
     else:
         y = check_targets(y, len(X)) if spec.task == "regressor" else np.zeros(len(X))
-    data = TrainingSet(X, kernel, y, weights, classes, by_class, data_hashes(X, y, weights))
+    hashes = data_hashes(X, y, weights, spec.settings.threads)
+    data = TrainingSet(X, kernel, y, weights, classes, by_class, hashes)
     if not spec.probability:
         return data
     used, folds = np.flatnonzero(weights), np.full(len(y), -1)

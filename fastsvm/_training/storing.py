@@ -13,6 +13,7 @@ import numpy as np
 
 from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.matrices import StoredCopy
+from fastsvm._gram.python_kernel import PythonMatrix
 from fastsvm._gram.whole import extend_gram
 from fastsvm._solver.problem import Settings
 from fastsvm._training.pair_index import PairIndex
@@ -21,15 +22,21 @@ _STORE_FROM_COST = 1.5  # nanoseconds an entry, from which a stored Gram matrix 
 _STORE_FROM_REUSE = 1.4  # times over that the pairs cover the matrix; they need only part of it
 #: The most for two groups. Smaller ones repeat more diagonal blocks; larger ones miss CPU caches.
 PART_BYTES = 2**26
+_MOST_PYTHON_ROWS = 3500  # beyond this, rows on demand save more entries than their calls cost
 _CLASSES_A_GROUP = 3  # at least; most rows of larger classes are never needed
 
 
 def stored_parts(
-    matrix: KernelMatrix, index: PairIndex, models: int, settings: Settings
+    matrix: KernelMatrix, index: PairIndex, models: int, settings: Settings, is_timed: bool
 ) -> Iterator[tuple[KernelMatrix, np.ndarray, Settings]]:
     """Yield matrices, each with the pairs that it serves until the next, and the cache left."""
     count, room = len(index.rows), min(settings.cache_bytes, settings.most_stored)
     side = count if count**2 * matrix.dtype.itemsize <= room else 0
+    if isinstance(matrix, PythonMatrix) and 0 < side <= _MOST_PYTHON_ROWS and not is_timed:
+        gram = matrix.whole(index.rows)
+        left = settings._replace(cache_bytes=settings.cache_bytes - gram.nbytes)
+        yield StoredCopy(matrix, index.rows, gram), np.arange(len(index.sides)), left
+        return
     if repays := matrix.cost > _STORE_FROM_COST and matrix.is_compiled:
         side = side or math.isqrt(min(room, PART_BYTES) // matrix.dtype.itemsize)
         reuse = np.square(index.row_counts, dtype=float).sum() / count**2 * min(models, 2)
