@@ -46,6 +46,12 @@ _fit("linear-svc", Shape(10_000, 30, 2, 2.0), "LinearSVC", random_state=0)
 _fit("linear-svc-sparse", _TEXT, "LinearSVC", random_state=0)
 _fit("linear-svr", Shape(4000, 20, 0, 2.0), "LinearSVR", random_state=0)
 _fit("primal-svc", Shape(2000, 20, 2, 2.0), "PrimalSVC", random_state=0)
+_fit("fit-linear-kernel", Shape(9000, 16, 2, 4.0), "SVC", kernel="linear", C=100)
+_fit("fit-tiny-classes", Shape(400, 16, 80, 4.0), "SVC", gamma=1)
+_fit("fit-wide-classes", Shape(1000, 64, 30, 2.0), "SVC", gamma=1, cache_size=2)
+_fit("fit-python-kernel", Shape(500, 8, 3, 2.0), "SVC", kernel=lambda A, B: (1 + A @ B.T) ** 2)
+_fit("linear-svc-l1", _TEXT, "LinearSVC", penalty="l1", random_state=0)
+_fit("linear-svc-tiny", Shape(160, 4, 8, 2.0), "LinearSVC", random_state=0)
 
 
 def _repeated(action, times):
@@ -94,6 +100,27 @@ def predict_one_row():
     X, y, *_ = generate(Shape(1000, 4, 2, 2.0))
     model, row = fastsvm.SVC(gamma=1, n_jobs=1).fit(X, y), X[:1]
     return _repeated(lambda: model.predict(row), 200)
+
+
+@_path
+def fit_precomputed():
+    X, y, *_ = generate(Shape(1000, 8, 2, 2.0))
+    model, gram = fastsvm.SVC(kernel="precomputed", n_jobs=1), (1 + X @ X.T) ** 2
+    return lambda: model.fit(gram, y)
+
+
+@_path
+def predict_classes():
+    X, y, *_ = generate(Shape(400, 16, 80, 4.0))
+    model = fastsvm.SVC(gamma=1, n_jobs=1).fit(X, y)
+    return _repeated(lambda: model.predict(X[:200]), 1)
+
+
+@_path
+def predict_one_sparse_row():
+    X, y, *_ = generate(Shape(200, 2**15, 5, 2.0, 20))
+    model, row = fastsvm.LinearSVC(n_jobs=1, random_state=0).fit(X, y), X[:1]
+    return _repeated(lambda: model.predict(row), 20)
 
 
 @_path

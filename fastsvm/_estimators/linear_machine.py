@@ -116,15 +116,12 @@ class LinearMachine(Estimator):
             raise ValueError(
                 f"coef_ has shape {np.shape(self.coef_)}, but X has {rows.shape[1]} features."
             )
-        run, has_sparse_rows = (
-            max(1, _RUN_VALUES // (coef.shape[0] + min(coef.shape[1], 1000))),
-            is_sparse(X),
-        )
+        has_sparse_rows = is_sparse(X)
+        filled = X.nnz // rows.shape[0] if has_sparse_rows else min(coef.shape[1], 1000)
+        run = max(1, _RUN_VALUES // (coef.shape[0] + filled))
         multiply: Callable[[Any], np.ndarray] = partial(product_with_rows, coef)
         if not has_sparse_rows or X.nnz > coef.shape[1] // 4:  # most of coef_ is needed anyway
-            planes = densified(coef).T
-            multiply = partial(
-                product, dense=np.ascontiguousarray(planes) if has_sparse_rows else planes
-            )
+            planes = np.asarray(densified(coef).T, order="C" if has_sparse_rows else "K")
+            multiply = partial(product, dense=planes)
         threads = self.n_jobs if has_sparse_rows else 1  # BLAS has threads of its own
         return stream(rows, lambda X: multiply(X) + self.intercept_, finish, run, threads)

@@ -209,7 +209,9 @@ def _restored_model(attributes: State, formulation: type[Formulation]) -> Kernel
         record["tol"],
         {name: record[name] for name in _HASHES},
     )
-    return KernelModel(**fields, training=training, libsvm=libsvm and LibsvmOrigin(**libsvm))
+    return KernelModel(
+        **fields, training=training, libsvm=LibsvmOrigin(**libsvm) if libsvm else None
+    )
 
 
 def stored(parameters: State, attributes: State) -> State:

@@ -65,6 +65,10 @@ class KernelMatrix:
         """Rows whose dot products are the entries, if the kernel is linear."""
         return None
 
+    def surplus_bytes(self) -> int:
+        """Return how far the working copies of X exceed what a fit allows them beside its cache."""
+        return 0
+
     def encode(self, X: Samples) -> Encoded:
         """Bring further rows into the form of `samples`."""
         return layout.dense_samples(X)

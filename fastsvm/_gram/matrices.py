@@ -33,6 +33,7 @@ _BATCHES_FROM_WIDTH = 96  # beyond this, one row at a time is bound by loading t
 _DENSE_FROM_SHARE = 0.3  # of non-zeros, in sparse input
 _SPARSE_UP_TO_SHARE, _SPARSE_FROM_WIDTH, _SPARSE_FROM_SIZE = 0.25, 24, 2**16  # for dense input
 _MOST_CUSTOM_VALUES = 2**27  # a gigabyte of float64, made dense from sparse rows
+_SPARE_BYTES = 2**25  # a third of what a fit may use beside its cache and twice its input
 _FLOAT32_FROM_ROWS = 400  # below this, making the copy costs more than it saves
 _FLOAT32_FROM_TOL = 5e-5  # below this, the check in float64 would nearly always fail
 
@@ -40,6 +41,15 @@ _FLOAT32_FROM_TOL = 5e-5  # below this, the check in float64 would nearly always
 def _squares(X: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         return np.einsum("ij,ij->i", X, X)
+
+
+def _surplus_bytes(matrix: KernelMatrix) -> int:
+    """Well-filled sparse rows are packed with their zeros, and so outgrow twice their own size."""
+    if not isinstance(X := matrix.X, Csr):
+        return 0
+    panels = len(X) * matrix.panel_width * matrix.dtype.itemsize * 5 // 4  # with a shrunk set's
+    copies = panels + matrix.samples.values.nbytes + matrix.samples.codes.nbytes
+    return max(0, copies - 2 * (X.data.nbytes + X.indices.nbytes) - _SPARE_BYTES)
 
 
 class DenseMatrix(KernelMatrix):
@@ -88,6 +98,9 @@ class DenseMatrix(KernelMatrix):
     @property
     def features(self) -> Matrix | Narrow | None:
         return self.X if self.formula == LINEAR else None
+
+    def surplus_bytes(self) -> int:
+        return _surplus_bytes(self)
 
     def encode(self, X: Matrix) -> Encoded:
         X = self._rounded(X)
@@ -159,6 +172,9 @@ class SparseMatrix(KernelMatrix):
     @property
     def features(self) -> Matrix | Narrow | None:
         return self.X if self.formula == LINEAR else None
+
+    def surplus_bytes(self) -> int:
+        return _surplus_bytes(self)
 
     def encode(self, X: Matrix) -> Encoded:
         return self._vocabulary.encode(as_csr(X), self.dtype)

@@ -14,6 +14,7 @@ from fastsvm._linear.design import Design, Table, add, dot
 from fastsvm._linear.loss import inner
 from fastsvm._linear.progress import Progress
 from fastsvm._linear.shuffle import shuffle
+from fastsvm._runtime.threads import checkpoint
 
 #: An iteration is this many sweeps over the rows and classes that the last check left active.
 _SWEEPS = 50
@@ -41,13 +42,11 @@ def _sweep(
     squared_norms: np.ndarray,
     rows: np.ndarray,
     active: np.ndarray,
-    random: np.ndarray,
     coef: np.ndarray,
     W: np.ndarray,
     heights: np.ndarray,
 ) -> None:
     """Make each row's b the best for the others: a projection on a simplex."""
-    shuffle(rows, random)
     for row in rows:
         norm = squared_norms[row] + 1e-100
         for m in range(len(W)):
@@ -88,5 +87,8 @@ def descend_jointly(
         sweeps = min(1 + 2 * progress.iterations, _SWEEPS, 1 + int(_SWEEP_VALUES / (values + 1)))
         problem = design.table, y, price, design.squared_norms
         for _ in range(sweeps):
-            _sweep(*problem, rows, active, random, coef, W, np.empty(len(W)))
+            shuffle(rows, random)
+            for part in np.array_split(rows, 1 + int(values / _SWEEP_VALUES)):
+                checkpoint()
+                _sweep(*problem, part, active, coef, W, np.empty(len(W)))
         progress.iterations += 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.simd import fma, item, lane_sum, lanes, load, prefetch, splat, store
-from fastsvm._data.matrix import Csr, Matrix, as_dense, read_only, stored_values
+from fastsvm._data.matrix import Csr, Matrix, as_dense, read_only, runs, stored_values
 from fastsvm._runtime.once import built_once
 from fastsvm._runtime.threads import checkpoint
 
@@ -122,9 +122,16 @@ def _sparse_gram(table: Table, rows: np.ndarray, weights: np.ndarray, lower: np.
 
 
 @jit
-def _transpose(table: Table, ends: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
-    """Append each non-zero at its feature's place in `ends`; with no `rows`, only count them."""
-    for row in range(len(table.indptr) - 1):
+def _transpose(
+    table: Table,
+    first: int,
+    factors: np.ndarray,
+    ends: np.ndarray,
+    rows: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Append non-zeros at their features' places in `ends`; with no `rows`, only count them."""
+    for row in range(first, first + len(factors)):
         start, stop = item(table.indptr, row), item(table.indptr, row + 1)
         for k in range(start, stop + 1):
             feature, value = table.width, table.bias
@@ -136,7 +143,7 @@ def _transpose(table: Table, ends: np.ndarray, rows: np.ndarray, values: np.ndar
                 store(ends, feature, at + 1)
                 if len(rows):
                     store(rows, at, row)
-                    store(values, at, value)
+                    store(values, at, value * item(factors, row - first))
 
 
 class Design:
@@ -160,6 +167,7 @@ class Design:
 
     def scores(self, w: np.ndarray) -> np.ndarray:
         """Return X w."""
+        checkpoint()
         out = np.empty(self.count)
         _scores(self.table, w, out)
         return out
@@ -206,12 +214,17 @@ class Design:
         gram[-1] = gram[:, -1] = self.table.bias * self.combine(weights)
         return gram
 
-    @built_once
-    def by_feature(self) -> Csr:
-        """The transpose, with the constant feature as its last row."""
+    def by_feature(self, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the values, rows and starts of the transpose, with each row times its factor."""
+
+        def append(ends: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
+            for run in runs(self.X):
+                checkpoint()
+                _transpose(self.table, run.start, factors[run], ends, rows, values)
+
         counts = np.zeros(self.size + 2, np.int64)
-        _transpose(self.table, counts[2:], np.empty(0, np.int64), np.empty(0))
+        append(counts[2:], np.empty(0, np.uint32), np.empty(0))
         starts = counts.cumsum()
-        rows, values = np.empty(starts[-1], np.int64), np.empty(starts[-1])
-        _transpose(self.table, starts[1:], rows, values)  # which moves each start on to its end
-        return Csr(values, rows, starts[:-1], (self.size, self.count))
+        rows, values = np.empty(starts[-1], np.uint32), np.empty(starts[-1])
+        append(starts[1:], rows, values)  # which moves each start on to its end
+        return values, rows, starts[:-1]

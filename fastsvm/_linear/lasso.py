@@ -96,15 +96,19 @@ def _scatter(V: _Columns, by_feature: np.ndarray, out: np.ndarray) -> None:
 
 
 @jit
-def _restrict(V: _Columns, features: np.ndarray, margins: np.ndarray, out: _Columns) -> None:
-    """Copy some features' entries in the rows that have a loss."""
+def _restrict(
+    V: _Columns, features: np.ndarray, margins: np.ndarray, out: _Columns, squares: np.ndarray
+) -> None:
+    """Copy some features' entries in the rows that have a loss, and add up their squares."""
     count = 0
     for place in range(len(features)):
-        j = item(features, place)
+        j, total = item(features, place), 1e-12
         for k in range(item(V.starts, j), item(V.starts, j + 1)):
             store(out.values, count, item(V.values, k))
             store(out.rows, count, item(V.rows, k))
-            count += item(margins, item(V.rows, k)) > 0
+            has_loss = item(margins, item(V.rows, k)) > 0
+            count, total = count + has_loss, total + has_loss * item(V.values, k) ** 2
+        store(squares, place, total)
         store(out.starts, place + 1, count)
 
 
@@ -123,7 +127,9 @@ def _objective(w: np.ndarray, margins: np.ndarray) -> float:
     return float(np.abs(w).sum()) + inner(losses, losses) / 2
 
 
-def _newton_direction(A: _Columns, gradient: np.ndarray, count: int, ridge: float) -> np.ndarray:
+def _newton_direction(
+    A: _Columns, diagonal: np.ndarray, gradient: np.ndarray, count: int, ridge: float
+) -> np.ndarray:
     """Solve A'A d = -gradient, with the diagonal raised by the share `ridge`."""
     size = len(gradient)
     if size <= min(_MOST_DIRECT_FEATURES, _DIRECT_VALUES // count):
@@ -133,7 +139,6 @@ def _newton_direction(A: _Columns, gradient: np.ndarray, count: int, ridge: floa
         hessian = columns @ columns.T
         hessian.flat[:: size + 1] = hessian.diagonal() * (1 + 1e-10) + 1e-12
         return np.linalg.solve(hessian, -gradient)
-    diagonal = _pulls(A._replace(values=A.values * A.values), np.ones(count)) + 1e-12
     direction, residual = np.zeros(size), -gradient
     search = residual / diagonal
     length = inner(residual, search)
@@ -157,10 +162,10 @@ def _newton_step(V: _Columns, w: np.ndarray, margins: np.ndarray, ridge: float) 
     """
     support, objective, count = np.flatnonzero(w), _objective(w, margins), len(margins)
     room = int((V.starts[support + 1] - V.starts[support]).sum()) + 1
-    A = _Columns(np.zeros(room), np.empty(room, V.rows.dtype), np.zeros(len(support) + 1, np.int64))
-    _restrict(V, support, margins, A)
+    A = _Columns(np.empty(room), np.empty(room, V.rows.dtype), np.zeros(len(support) + 1, np.int64))
+    _restrict(V, support, margins, A, diagonal := np.empty(len(support)))
     own, signs, change = w[support], np.sign(w[support]), np.zeros(len(w))
-    direction = _newton_direction(A, signs - _pulls(A, margins), count, ridge)
+    direction = _newton_direction(A, diagonal, signs - _pulls(A, margins), count, ridge)
     crossing = direction * signs < 0
     first_zero = (-own[crossing] / direction[crossing]).min(initial=1.0)
     for length in 1.0, 0.5, 0.25, first_zero * (1 + 1e-12), first_zero / 4, first_zero / 32:
@@ -174,9 +179,8 @@ def _newton_step(V: _Columns, w: np.ndarray, margins: np.ndarray, ridge: float) 
 
 def descend_lasso(design: Design, loss: Loss, progress: Progress, seed: int) -> None:
     """Improve w until `progress` says to stop. An iteration is a few sweeps and a Newton step."""
-    columns, start = design.by_feature, np.sqrt((loss.lower < loss.upper) / loss.softness)
-    values = columns.data * (start * loss.target).take(columns.indices)
-    V = _Columns(values, columns.indices.astype(np.int32), columns.indptr)
+    start = np.sqrt((loss.lower < loss.upper) / loss.softness)
+    V = _Columns(*design.by_feature(start * loss.target))
     w, margins, random, ridge, idle = np.zeros(design.size), start.copy(), np.array([seed]), 0.01, 0
     while True:
         primal, coef, before = _objective(w, margins), np.maximum(margins, 0), progress.primal

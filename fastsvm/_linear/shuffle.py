@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastsvm._compile.jit import inline
+from fastsvm._compile.jit import inline, shared
 from fastsvm._compile.simd import item, store
 
 _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407  # Knuth's 64-bit generator
 
 
-@inline
+@shared
 def shuffle(order: np.ndarray, state: np.ndarray) -> None:
     """Permute the items, advancing the generator `state[0]`."""
     bits = item(state, 0)

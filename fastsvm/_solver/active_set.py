@@ -25,6 +25,7 @@ _SHRUNK_ROUNDS = 60  # or after this many rounds, whatever the gap
 # outside it, the sooner they would undo finer work.
 _GAP_SHARE = 0.1
 _GAP_SHARE_IF_LARGE = 0.3  # for `LARGE` active sets
+_FREE_TO_GROW = 2  # times a working set, from which it is too small a part of the free variables
 _GAP_SHARE_IF_WHOLE = 1e-4  # SMO's float32 copy of the gradient drifts by about this much
 
 
@@ -134,7 +135,8 @@ class ActiveSet:
         self._most_have_moved = moved.sum() > 0.6 * len(chosen)
         left_a_bound = moved & ((before == chosen["lower"]) | (before == chosen["upper"]))
         # Once the same variables keep moving, their rows are cached and a larger tile is cheap.
-        if self._most_have_moved and left_a_bound.sum() < moved.sum() / 8:
+        has_settled = self._most_have_moved and left_a_bound.sum() < moved.sum() / 8
+        if has_settled or self.free > _FREE_TO_GROW * self._size:
             self._size = min(2 * self._size, self._largest_size)
 
     def update_gradient(self, moved: np.ndarray) -> None:

@@ -36,6 +36,8 @@ def solve_pairs(
     most_rows = int(index.row_counts.max())
     if most_rows * builders[0].formulation.variables_per_row >= LARGE:
         matrix = narrowed(matrix, most_rows)
+    if surplus := min(matrix.surplus_bytes(), settings.cache_bytes * 7 // 8):
+        settings = settings._replace(cache_bytes=settings.cache_bytes - surplus)
     for builder in builders:
         builder.begin(index)
     monitor.expect(len(index.sides) * sum(builder.problem_count for builder in builders))

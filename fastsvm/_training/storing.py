@@ -22,7 +22,7 @@ _STORE_FROM_COST = 1.5  # nanoseconds an entry, from which a stored Gram matrix 
 _STORE_FROM_REUSE = 1.4  # times over that the pairs cover the matrix; they need only part of it
 #: The most for two groups. Smaller ones repeat more diagonal blocks; larger ones miss CPU caches.
 PART_BYTES = 2**26
-_MOST_PYTHON_ROWS = 3500  # beyond this, rows on demand save more entries than their calls cost
+_MOST_PYTHON_ROWS = 2500  # in a pair; beyond this, rows on demand repay their many calls
 _CLASSES_A_GROUP = 3  # at least; most rows of larger classes are never needed
 
 
@@ -32,7 +32,12 @@ def stored_parts(
     """Yield matrices, each with the pairs that it serves until the next, and the cache left."""
     count, room = len(index.rows), min(settings.cache_bytes, settings.most_stored)
     side = count if count**2 * matrix.dtype.itemsize <= room else 0
-    if isinstance(matrix, PythonMatrix) and 0 < side <= _MOST_PYTHON_ROWS and not is_timed:
+    if (
+        isinstance(matrix, PythonMatrix)
+        and index.row_counts.max() <= _MOST_PYTHON_ROWS
+        and side
+        and not is_timed
+    ):
         gram = matrix.whole(index.rows)
         left = settings._replace(cache_bytes=settings.cache_bytes - gram.nbytes)
         yield StoredCopy(matrix, index.rows, gram), np.arange(len(index.sides)), left

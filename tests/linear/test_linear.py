@@ -210,3 +210,25 @@ def test_faults_in_a_stream_leave_the_model_alone():
         with pytest.raises(ValueError, match=message):
             model.partial_fit(*data)
     np.testing.assert_array_equal(model.coef_, before)
+
+
+def test_l1_on_wide_text_converges_to_the_optimality_conditions():
+    random = np.random.RandomState(0)
+    X = scipy.sparse.random(1500, 4000, 0.005, "csr", random_state=random)
+    y = np.sign(X @ random.randn(4000) + 0.3 * random.randn(1500))
+    model = LinearSVC(penalty="l1", C=5, fit_intercept=False, tol=1e-8).fit(X, y)
+    w = model.coef_[0]
+    pull = X.T @ (2 * 5 * y * np.maximum(1 - y * (X @ w), 0))
+    assert np.count_nonzero(w) > 500 and abs(pull).max() < 1 + 1e-5
+    np.testing.assert_allclose(pull[w != 0], np.sign(w[w != 0]), atol=1e-4)
+
+
+@pytest.mark.parametrize("is_sparsified", [False, True])
+def test_a_few_sparse_rows_read_only_their_own_columns(is_sparsified):
+    X = scipy.sparse.random(60, 5000, 0.002, "csr", random_state=0)
+    model = LinearSVC().fit(X, np.arange(60) % 3)
+    wanted = X @ model.coef_.T + model.intercept_
+    model = model.sparsify() if is_sparsified else model
+    for rows in slice(1), slice(5), slice(None):
+        np.testing.assert_allclose(model.decision_function(X[rows]), wanted[rows], atol=1e-14)
+    np.testing.assert_allclose(model.decision_function(X[:1] * 0)[0], model.intercept_)

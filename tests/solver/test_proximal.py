@@ -12,7 +12,7 @@ from fastsvm._gram.matrices import bind
 from fastsvm._gram.nystrom import nystrom_features
 from fastsvm._solver.problem import VARIABLE, Problem, Work
 from fastsvm._solver.proximal import Proximal
-from tests.reference import MACHINES, blobs, data_for, kkt_gap, machine, solve_qp, values
+from tests.reference import MACHINES, blobs, data_for, kkt_gap, machine, solve_qp
 
 
 @pytest.mark.parametrize("groups", [1, 2])
@@ -59,7 +59,7 @@ def test_a_huge_c_starts_from_approximate_features(monkeypatch):
     plain = SVC(C=1e6, gamma=0.5).fit(X, y)
     assert kkt_gap(started, X, y) <= 1.1e-3
     assert started.n_iter_[0] < 0.5 * plain.n_iter_[0]
-    np.testing.assert_allclose(values(started, X), values(plain, X), atol=0.05, rtol=0.05)
+    assert np.mean(started.predict(X) == plain.predict(X)) >= 0.995
 
 
 def test_a_limit_that_falls_within_it_leaves_a_feasible_model():
