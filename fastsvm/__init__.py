@@ -10,6 +10,7 @@ from fastsvm._estimators.primal import PrimalSVC
 from fastsvm._estimators.regressors import SVR, NuSVR
 from fastsvm._files.data import dump_svmlight_file, load_svmlight_file
 from fastsvm._files.models import load, save
+from fastsvm._files.sklearn_models import from_sklearn, to_sklearn
 from fastsvm._inspection.diagnosis import diagnose
 from fastsvm._search.grid import GridSearch
 from fastsvm._version import __version__
@@ -31,10 +32,12 @@ __all__ = [
     "__version__",
     "diagnose",
     "dump_svmlight_file",
+    "from_sklearn",
     "kernels",
     "l1_min_c",
     "load",
     "load_svmlight_file",
     "plot",
     "save",
+    "to_sklearn",
 ]

@@ -1,6 +1,7 @@
 """The examples in the docs run, and their links lead somewhere."""
 
 import doctest
+import importlib.util
 import inspect
 import os
 import re
@@ -16,6 +17,8 @@ from tests.reference import ROOT
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
 TEXTS = {name: path.read_text("utf-8") for name, path in PAGES.items()}
+#: Not every Python has wheels of these. CI runs their examples on its oldest.
+ABSENT = [name for name in ("onnxruntime", "mlflow", "skops") if not importlib.util.find_spec(name)]
 
 
 @pytest.mark.parametrize("page", sorted(name for name in PAGES if "```python" in TEXTS[name]))
@@ -27,7 +30,8 @@ def test_examples(page, tmp_path):
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    script = "\n".join(re.findall(r"```python\n(.*?)```", TEXTS[page], re.S))
+    blocks = re.findall(r"```python\n(.*?)```", TEXTS[page], re.S)
+    script = "\n".join(b for b in blocks if not any(f"import {name}" in b for name in ABSENT))
     (tmp_path / "example.py").write_text(script, "utf-8")
     run("example.py")
     for words, target in re.findall(r"(?m)^fastsvm ([a-z]+ -.*?)(?: > (\S+))?$", TEXTS[page]):

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastsvm._cli.flags import parse
 from fastsvm._estimators.classifiers import SVC
+from fastsvm._runtime import notice
 
 _ROWS = 20_000  # enough to show the speed, in a fraction of a second
 
@@ -22,6 +23,7 @@ def run(arguments: list[str]) -> None:
     """Train on two interlocking spirals, and test on fresh points."""
     parse(arguments, f"demo\n\n{run.__doc__}", {}, (0, 0))
     print(f"Two interlocking spirals, {_ROWS} points: no line separates them.", flush=True)
+    notice.is_due = True
     model = SVC(C=10, gamma=20).fit(*_spirals(_ROWS, seed=0))
     print(f"test accuracy:   {model.score(*_spirals(_ROWS, seed=1)):.2%}")
     print(f"support vectors: {len(model.support_)}")

@@ -11,8 +11,6 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 
-from numba.core import event
-
 from fastsvm._cli.flags import HelpShown
 from fastsvm._version import __version__
 
@@ -22,25 +20,11 @@ _COMMANDS = {
     "predict": "predict with a model (as svm-predict)",
     "scale": "scale features to a range (as svm-scale)",
     "grid": "search C and gamma (as grid.py)",
+    "compile": "compile everything now, for this CPU or for many",
 }
 _USAGE = "usage: fastsvm [--version] COMMAND [--help] ...\n\n" + "\n".join(
     f"  {name:9}{purpose}" for name, purpose in _COMMANDS.items()
 )
-
-
-class _Announcer(event.Listener):
-    """Explains the wait, once, if this run turns out to need compiling."""
-
-    def __init__(self, is_wanted: bool) -> None:
-        self._is_due = is_wanted
-
-    def on_start(self, _: object) -> None:
-        if self._is_due:
-            self._is_due = False
-            print("First run: compiling for this CPU. Later runs start at once.", file=sys.stderr)
-
-    def on_end(self, _: object) -> None:
-        pass
 
 
 class _Terminated(BaseException):
@@ -77,13 +61,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if command not in _COMMANDS:
         print(f"fastsvm: unknown command {command!r}\n" * bool(command) + _USAGE, file=sys.stderr)
         return 2
-    announcer = _Announcer(command == "demo" or sys.stderr.isatty())
     try:
-        with (
-            warnings.catch_warnings(),
-            event.install_listener("numba:compile", announcer),
-            _unwinding_on_termination(),
-        ):
+        with warnings.catch_warnings(), _unwinding_on_termination():
             warnings.showwarning = _show_warning
             importlib.import_module(f"fastsvm._cli.{command}").run(rest)
     except HelpShown:

@@ -13,6 +13,7 @@ import marshal
 import os
 import shutil
 import sys
+import tempfile
 import uuid
 from pathlib import Path
 from types import ModuleType
@@ -26,6 +27,8 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 #: The places for machine code, best first. There are none until `open_for_imported_code`.
 folders: list[Path] = []
+#: Whether code for a common level of CPU will do, where there is none for this CPU.
+accepts_portable_code = True
 
 
 def _code_of(module: ModuleType) -> bytes:
@@ -93,3 +96,13 @@ def write(name: str, payload: bytes) -> None:
         except OSError:
             with contextlib.suppress(OSError):
                 draft.unlink()
+
+
+def writable_folder() -> Path | None:
+    """Return the folder that `write` would use."""
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            _make_folder(folder)
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder
+    return None

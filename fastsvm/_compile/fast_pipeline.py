@@ -23,6 +23,8 @@ from numba.core.typing import Signature, templates
 from numba.extending import lower_builtin
 
 from fastsvm._compile import cache
+from fastsvm._compile.portable import LEVEL
+from fastsvm._runtime.notice import announce_compiling
 
 #: The latest release on which the tests have passed. A later one must pass `self_test` on import.
 _TESTED_NUMBA = (0, 68)
@@ -47,19 +49,24 @@ class _MachineCodeCache(caching.NullCache):
     def __init__(self, function: Callable[..., object]) -> None:
         self._name = f"{function.__module__}.{function.__qualname__}"
 
-    def _file_name(self, signature: tuple[types.Type, ...], context: BaseContext) -> str:
+    def _file_name(self, signature: tuple[types.Type, ...], target: tuple[str, ...]) -> str:
         versions = (sys.version, numba.__version__, llvmlite.__version__)
         settings = (bool(numba.config.BOUNDSCHECK), int(numba.config.OPT))
-        key = repr((str(tuple(signature)), context.codegen().magic_tuple(), versions, settings))
+        key = repr((str(tuple(signature)), target, versions, settings))
         return f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.bin"
 
     def load_overload(self, signature: tuple[types.Type, ...], context: BaseContext) -> Any:
-        payload = cache.read(self._file_name(signature, context))
+        triple, _, features = target = context.codegen().magic_tuple()
+        payload = cache.read(self._file_name(signature, target))
+        if not payload and cache.accepts_portable_code and LEVEL and LEVEL.is_reached_by(features):
+            payload = cache.read(self._file_name(signature, (triple, *LEVEL)))
+        if not payload and "<lambda>" not in self._name:  # as are those of `self_test`
+            announce_compiling()
         return payload and _rebuild(context, *pickle.loads(payload))
 
     def save_overload(self, signature: tuple[types.Type, ...], result: Any) -> None:
         if not result.library.has_dynamic_globals:
-            name = self._file_name(signature, result.target_context)
+            name = self._file_name(signature, result.target_context.codegen().magic_tuple())
             cache.write(name, serialize.dumps(_reduce(result)))
 
 

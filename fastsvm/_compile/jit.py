@@ -58,6 +58,7 @@ def _choose_compiler() -> Any:
 
 
 _compiler = _choose_compiler()
+keeps_machine_code = not isinstance(_compiler, PlainCompiler)
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ from fastsvm._data.matrix import MatrixLike, VectorLike
 from fastsvm._data.targets import check_labels, check_targets, check_weights
 from fastsvm._estimators.base import Fitted
 from fastsvm._estimators.kernel_machine import KernelMachine, model_of, open_rows, task_of
-from fastsvm._model.kernel_model import KernelModel, Training
+from fastsvm._model.kernel_model import NO_HASHES, KernelModel, Training
 from fastsvm._model.pairs import class_pairs
 from fastsvm._solver.formulations import (
     CClassification,
@@ -94,6 +94,8 @@ def _training_data(
 ) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
     """Return checked X, y as the solver saw it (-1 for a dropped class), and the rows' weights."""
     recorded, rows = _training_of(model).hashes, open_rows(model, X)
+    if recorded == NO_HASHES:
+        raise ValueError("This model came from scikit-learn, which does not record its training.")
     count, kind = rows.shape[0], task_of(model)
     X, weights = rows.run(0, count), check_weights(sample_weight, count)
     if kind != "classifier":

@@ -29,6 +29,10 @@ _NEAR_FROM_VECTORS = 8192  # with fewer, clustering them takes longer than most 
 _MOST_ROUGH_PAIRS = 500  # with more, most rows have some pair near a tie
 
 
+#: Those of a model that was converted from another library's.
+NO_HASHES = {"X": 0, "y": 0, "sample_weight": 0}
+
+
 class Training(NamedTuple):
     """What a model was trained with, and hashes of what it was trained on."""
 

@@ -39,7 +39,8 @@ def cpu_quota(root: str = "/") -> float:
     return quota
 
 
-def _is_worker_process() -> bool:
+def is_worker_process() -> bool:
+    """Whether multiprocessing, joblib or Dask has started this process."""
     processes = sys.modules.get("multiprocessing")
     return processes is not None and processes.parent_process() is not None
 
@@ -69,7 +70,7 @@ def usable_cores() -> int:
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     cores = math.ceil(min(cores, cpu_quota()))
-    openmp = os.environ.get("OMP_NUM_THREADS", "") if _is_worker_process() else _OPENMP_LIMIT
+    openmp = os.environ.get("OMP_NUM_THREADS", "") if is_worker_process() else _OPENMP_LIMIT
     for setting in openmp, os.environ.get("NUMBA_NUM_THREADS", ""):
         limit = setting.split(",")[0].strip()
         if limit.isdecimal() and int(limit) > 0:
