@@ -8,6 +8,7 @@ import functools
 import inspect
 import math
 import numbers
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
@@ -28,6 +29,11 @@ def _read_defaults(cls: type) -> Parameters:
 
 
 defaults: Callable[[type], Parameters] = functools.cache(_read_defaults)
+
+
+def sklearn_settings() -> Parameters:
+    """Return scikit-learn's settings on this thread, or none if it is not loaded."""
+    return getattr(sys.modules.get("sklearn"), "get_config", dict)()
 
 
 def _has_parameters(value: object) -> bool:

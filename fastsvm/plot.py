@@ -16,6 +16,7 @@ from fastsvm._estimators.kernel_machine import KernelMachine, model_of, spec_of,
 from fastsvm._inspection.diagnosis import ROLES, role_numbers
 from fastsvm._inspection.heat_map import Axes, axes_or_new, draw_heat_map
 from fastsvm._model.pairs import class_pairs, winners
+from fastsvm._search.results import deciding_scores
 from fastsvm._solver.formulations import NuRegression
 
 __all__ = ["boundary", "search"]
@@ -199,4 +200,4 @@ def search(search: Any, ax: Axes = None) -> Axes:
     sizes = {name: len(set(map(str, values[name]))) for name in names}
     shown = [name for name in sorted(names, key=lambda name: -sizes[name])[:2] if sizes[name] > 1]
     parameters = {name: values[name] for name in sorted(shown)}
-    return draw_heat_map(ax, parameters, search.cv_results_["mean_test_score"], "mean test score")
+    return draw_heat_map(ax, parameters, deciding_scores(search), "mean test score")

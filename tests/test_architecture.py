@@ -9,7 +9,7 @@ from tests.reference import ROOT
 
 #: From the bottom up. A layer may import from itself and from those before it.
 LAYERS = [
-    "_version _errors _parameters",
+    "_version _errors _parameters _html",
     "_runtime",
     "_compile",
     "_data",
@@ -21,7 +21,7 @@ LAYERS = [
     "_training",
     "_estimators",
     "_files _search _inspection _diagnosis plot",
-    "_cli __init__ __main__",
+    "_cli svmutil __init__ __main__",
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
 MODULES = {

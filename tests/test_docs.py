@@ -13,6 +13,7 @@ import sys
 import pytest
 
 import fastsvm
+from fastsvm import svmutil
 from tests.reference import ROOT
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
@@ -46,7 +47,7 @@ def test_links_lead_somewhere():
 
 
 def test_the_reference_names_everything_public():
-    names = [*fastsvm.__all__, *fastsvm.kernels.__all__, *fastsvm.plot.__all__]
+    names = [*fastsvm.__all__, *fastsvm.kernels.__all__, *fastsvm.plot.__all__, *svmutil.__all__]
     assert not [name for name in names if name not in TEXTS["api.md"]]
 
 

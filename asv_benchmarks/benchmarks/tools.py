@@ -3,11 +3,14 @@
 `python -m benchmarks.tools`, in asv_benchmarks, prints the same figures.
 """
 
+import itertools
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from sklearn import datasets, model_selection, svm
+from sklearn import datasets, model_selection, pipeline, svm
+from sklearn.feature_selection import SelectKBest
+from sklearn.preprocessing import StandardScaler
 
 import fastsvm
 from fastsvm import kernels
@@ -33,6 +36,21 @@ def search_seconds(name):
     return [
         best_time(lambda s=search: s.fit(X, y), 12)[0] for search in (ours, around_ours, theirs)
     ]
+
+
+def pipeline_seconds(name):
+    """GridSearch on a scaler, a selector and our SVC; and GridSearchCV with scikit-learn's."""
+    X, y, *_ = _real_or_generated(name, most_rows=3000)
+    grid = {"selectkbest__k": [X.shape[1] // 2, X.shape[1]], "svc__C": GRID["C"]}
+    grid["svc__gamma"] = GRID["gamma"][:4] * 4 / X.shape[1]
+    ours, theirs = (
+        pipeline.make_pipeline(StandardScaler(), SelectKBest(), library.SVC())
+        for library in (fastsvm, svm)
+    )
+    searches = fastsvm.GridSearch(ours, grid), model_selection.GridSearchCV(theirs, grid, n_jobs=-1)
+    model_selection.cross_val_score(svm.SVC(), np.eye(20), [0, 1] * 10, n_jobs=-1)  # starts joblib
+    searches[0].fit(X, y)  # compiles
+    return [best_time(lambda s=search: s.fit(X, y), 6)[0] for search in searches]
 
 
 def reader_seconds():
@@ -97,10 +115,5 @@ class Yardsticks(common.Benchmark):
 if __name__ == "__main__":
     for measure in reader_seconds, composed_seconds, compiled_seconds:
         print(measure.__doc__, *(f"{seconds:.3g} s" for seconds in measure()), flush=True)
-    for name in Search.params:
-        print(
-            search_seconds.__doc__,
-            name,
-            *(f"{seconds:.3g} s" for seconds in search_seconds(name)),
-            flush=True,
-        )
+    for search, name in itertools.product((search_seconds, pipeline_seconds), Search.params):
+        print(search.__doc__, name, *(f"{seconds:.3g} s" for seconds in search(name)), flush=True)

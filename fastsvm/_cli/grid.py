@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+import sys
 from typing import IO, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from fastsvm._errors import warn
 from fastsvm._estimators.base import Fitted
 from fastsvm._files.streams import is_plain_file, writing
 from fastsvm._inspection.heat_map import draw_heat_map
+from fastsvm._search.results import edge_advice
 
 _USAGE = """grid [options] [training options] data_file
 
@@ -76,6 +78,11 @@ class _Scoreboard:
             name: 2.0**exponent for name, exponent in zip("cg", point) if exponent is not None
         }
         return values | {"rate": self.rates[point]}
+
+    def advice(self, estimator: Fitted) -> list[str]:
+        candidates = [_parameters_at(point, estimator) for point in self.rates]
+        rates, best = np.array(list(self.rates.values())), list(self.rates).index(self._leaders[0])
+        return edge_advice(candidates, rates, best)
 
     def record(self, point: Point, rate: float, worker: str, out: IO[str] | None) -> None:
         self.rates[point] = rate
@@ -143,5 +150,7 @@ def run(arguments: list[str]) -> None:
         changes = [_parameters_at(point, problem.estimator) for point in points]
         cross_validate(problem, changes, flags["-v"], report)
     print(*board.best().values())
+    for line in board.advice(problem.estimator):
+        print(line, file=sys.stderr)
     if flags["-png"]:
         _draw(flags["-png"], board.rates)

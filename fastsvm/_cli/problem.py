@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,7 +98,7 @@ def _estimator(flags: Flags, svm_type: str) -> Any:
     parameters = {name: flags[flag] for name, flag in _FLAG_OF.items()}
     parameters |= {"kernel": KERNEL_NAMES[flags["-t"]], "shrinking": bool(flags["-h"])}
     parameters |= {"probability": bool(flags["-b"]), "random_state": 0}
-    parameters["verbose"] = sys.stderr.isatty() and not flags["-q"]
+    parameters["verbose"] = getattr(sys.stderr, "isatty", bool)() and not flags["-q"]
     estimator.set_params(**{k: v for k, v in parameters.items() if k in vars(estimator)})
     spec_of(estimator)  # checks them
     return estimator
@@ -105,11 +106,16 @@ def _estimator(flags: Flags, svm_type: str) -> Any:
 
 def load_problem(flags: Flags, path: str) -> Problem:
     """Check the flags, and read the training file."""
+    return make_problem(flags, lambda: read_labelled(path))
+
+
+def make_problem(flags: Flags, read: Callable[[], tuple[Csr, np.ndarray, Blame]]) -> Problem:
+    """Check the flags, and only then read the data."""
     svm_type = SVM_TYPES[flags["-s"]]
     estimator = _estimator(flags, svm_type)
     if flags["-v"] is not None and flags["-v"] < 2:
         raise UsageError("n-fold cross validation: n must >= 2")
-    X, y, blame = read_labelled(path)
+    X, y, blame = read()
     estimator.gamma = estimator.gamma or 1 / (X.shape[1] - 1)
     labels = np.empty(0, np.int64)
     if svm_type in CLASSIFIERS:

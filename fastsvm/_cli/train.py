@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from fastsvm._cli.flags import parse
+from fastsvm._cli.flags import Flags, parse
 from fastsvm._cli.problem import TRAINING_FLAGS, Problem, load_problem
 from fastsvm._cli.validation import LAPLACE, cross_validate, regression_figures
 from fastsvm._errors import warn
@@ -21,19 +22,26 @@ from fastsvm._model.pairs import class_pairs
 from fastsvm._model.probability import FOLDS
 from fastsvm._training.builder import Fit
 from fastsvm._training.fit import fit_model
+from fastsvm._training.soundness import model_advice
 
 _USAGE = """train [options] training_file [model_file]
 
 Train a model, as LIBSVM's svm-train does. The model file is by default training_file.model."""
 
 
-def _print_cross_validation(problem: Problem, predicted: np.ndarray) -> None:
-    if problem.svm_type in REGRESSORS:
-        error, correlation = regression_figures(predicted, problem.y)
-        print(f"Cross Validation Mean squared error = {error:g}")
-        print(f"Cross Validation Squared correlation coefficient = {correlation:g}")
-    else:
-        print(f"Cross Validation Accuracy = {100 * np.mean(predicted == problem.y):g}%")
+def validate(problem: Problem, folds: int) -> float:
+    """Cross-validate, and print and return the accuracy or the mean squared error."""
+    found: list[np.ndarray] = []
+    cross_validate(problem, [{}], folds, lambda _, predicted: found.append(predicted))
+    if problem.svm_type not in REGRESSORS:
+        print(
+            f"Cross Validation Accuracy = {(accuracy := 100 * np.mean(found[0] == problem.y)):g}%"
+        )
+        return float(accuracy)
+    error, correlation = regression_figures(found[0], problem.y)
+    print(f"Cross Validation Mean squared error = {error:g}")
+    print(f"Cross Validation Squared correlation coefficient = {correlation:g}")
+    return error
 
 
 def _parts(problem: Problem, model: KernelModel) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
@@ -112,15 +120,21 @@ def _one_label_model(problem: Problem) -> KernelModel:
     )
 
 
-def _train(problem: Problem, with_probability: bool, say: Callable[[str], None]) -> LibsvmModel:
-    spread = np.empty(0)
+def train(problem: Problem, flags: Flags) -> LibsvmModel:
+    """Fit the problem's estimator, and print what svm-train does, and any advice."""
+    spread, with_probability = np.empty(0), flags["-b"]
+    say: Any = (lambda line: None) if flags["-q"] else print
     if len(problem.labels) == 1:
         return LibsvmModel(problem.svm_type, _one_label_model(problem), problem.labels, spread)
     if with_probability and problem.svm_type in REGRESSORS:
         spread = _laplace_scale(problem, say)
-    data, fit, seconds = fit_model(spec_of(problem.estimator), problem.X, problem.y)
+    data, fit, seconds = fit_model(spec := spec_of(problem.estimator), problem.X, problem.y)
     adopt(problem.estimator, data, fit, None, seconds)
-    say("\n".join(_summary(problem, fit)))
+    if not flags["-q"]:
+        print(*_summary(problem, fit), sep="\n")
+    if not (flags["-q"] or spec.verbose):  # which has printed it
+        for line in model_advice(fit.model, spec.task, data.X, data.y, data.weights):
+            print(line, file=sys.stderr)
     if with_probability and problem.svm_type == "one_class":
         spread = _density_marks(problem)
     model = fit.model
@@ -135,9 +149,8 @@ def run(arguments: list[str]) -> None:
     flags, paths = parse(arguments, _USAGE, TRAINING_FLAGS, (1, 2))
     problem = load_problem(flags, paths[0])
     if flags["-v"]:
-        cross_validate(problem, [{}], flags["-v"], lambda _, p: _print_cross_validation(problem, p))
+        validate(problem, flags["-v"])
         return
     # Opened first, so that a bad path does not cost a whole fit.
     with writing(paths[1] if paths[1:] else os.path.basename(paths[0]) + ".model") as file:
-        say: Any = (lambda line: None) if flags["-q"] else print
-        write_libsvm(file, _train(problem, flags["-b"], say))
+        write_libsvm(file, train(problem, flags))

@@ -36,7 +36,7 @@ def _held_out_predictions(study: Study, trials: list[Trial]) -> np.ndarray:
         is_one_class = study.y.dtype.kind == "i" and np.ptp(study.y[train]) == 0
         if trial.error and not is_one_class:
             raise ValueError(trial.error)
-        predicted[test] = study.y[train[0]] if is_one_class else trial.verdict
+        predicted[test] = study.y[train[0]] if is_one_class else trial.verdicts[0]
     for message, kind in [warning for trial in trials for warning in trial.warnings][:1]:
         warn(message, kind)
     return predicted
@@ -65,7 +65,7 @@ def cross_validate(
             own = [trial for trial in trials if trial.candidate == candidate]
             report(candidate, _held_out_predictions(study, own))
 
-    tasks.run(study, tasks.cut_into_tasks(estimators, changes), None, finish)
+    tasks.run(study, tasks.cut_into_tasks(study, estimators, changes), None, finish)
 
 
 def regression_figures(predicted: np.ndarray, y: np.ndarray) -> tuple[float, float]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from fastsvm._parameters import sklearn_settings
 
 #: What callers pass: an array, a list, a frame or a sparse matrix; and labels, targets or weights.
 MatrixLike: TypeAlias = Any
@@ -117,8 +118,7 @@ class Csr:
             raise ImportError(
                 "A sparse matrix needs SciPy. Install it, or ask for dense=True."
             ) from None
-        settings: dict[str, object] = getattr(sys.modules.get("sklearn"), "get_config", dict)()
-        kind = csr_array if settings.get("sparse_interface") == "sparray" else csr_matrix
+        kind = csr_array if sklearn_settings().get("sparse_interface") == "sparray" else csr_matrix
         return kind((self.data, self.indices, self.indptr), self.shape, copy=copy)
 
 
@@ -197,6 +197,17 @@ def widened(X: Matrix, width: int) -> Matrix:
     wide = np.zeros((len(X), width))
     wide[:, : X.shape[1]] = X
     return wide
+
+
+def stacked(top: Matrix, bottom: Matrix) -> Matrix:
+    """Return the rows of one matrix, then those of another."""
+    if top.shape[1] != bottom.shape[1]:
+        raise ValueError(f"Some rows have {top.shape[1]} features, and some {bottom.shape[1]}.")
+    if not isinstance(top, Csr):
+        return np.concatenate([top, as_dense(bottom)])
+    rest, shape = as_csr(bottom), (len(top) + len(bottom), top.shape[1])
+    indptr = np.append(top.indptr, rest.indptr[1:] + len(top.data))
+    return Csr(np.append(top.data, rest.data), np.append(top.indices, rest.indices), indptr, shape)
 
 
 def stored_values(X: Matrix) -> np.ndarray:

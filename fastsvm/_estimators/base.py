@@ -17,6 +17,7 @@ from fastsvm._estimators.features import check_feature_names, feature_names
 from fastsvm._estimators.rules import RULES
 from fastsvm._estimators.schema import FitStats, State  # version 1 pickles look for FitStats here
 from fastsvm._estimators.sklearn_glue import SklearnGlue
+from fastsvm._html import card, listing
 from fastsvm._parameters import Rule, defaults, with_constructor
 from fastsvm._solver.formulations import Formulation
 
@@ -111,6 +112,20 @@ class Estimator(SklearnGlue):
         assert attributes.keys() <= schema.FITTED.keys(), "a fitted attribute is not in the schema"
         kept = {k: v for k, v in vars(self).items() if k not in INPUT_ATTRIBUTES}
         self.__dict__ = kept | attributes
+
+    def _repr_html_(self) -> str | None:
+        parameters = {name: repr(value) for name, value in self.get_params(deep=False).items()}
+        names = "classes_", "n_features_in_", "feature_names_in_", "n_support_", "gamma_"
+        known = {name: getattr(self, name) for name in names if hasattr(self, name)}
+        attributes = {name: np.asarray(value).tolist() for name, value in known.items()}
+        stats = self.fit_stats_._asdict() if "fit_stats_" in vars(self) else {}
+        sections = [
+            listing("Parameters", parameters),
+            listing("Fitted attributes", attributes),
+            listing("fit_stats_", stats),
+        ]
+        notes = ["The fit stopped short of tol."] * (not stats.get("converged", True))
+        return card(repr(self), self.__sklearn_is_fitted__(), sections, notes)
 
     def __getstate__(self) -> State:
         attributes = dict(vars(self))

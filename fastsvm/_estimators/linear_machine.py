@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -34,6 +35,9 @@ from fastsvm._training.advice import shortfall
 _NANOSECONDS_A_VALUE = 10  # of X: about the least that a solve spends outside Python
 _RUN_VALUES = 2**20  # 8 MB of buffers for one run of rows
 
+#: For each problem of a fit, its w and its dual coefficients if a solver had those.
+Starts = dict[int, tuple[np.ndarray, np.ndarray | None]]
+
 
 @with_constructor
 class LinearMachine(Estimator):
@@ -47,6 +51,7 @@ class LinearMachine(Estimator):
         "max_iter": integer(0),
     }
     _stored = "coef_", "intercept_", "_walks"
+    _starts: ClassVar[Starts | bool] = False  # see `starting_from`
     C: float = 1.0
     tol: float = 1e-4
     max_iter: int = 1000
@@ -73,11 +78,15 @@ class LinearMachine(Estimator):
 
         def work(k: int) -> None:
             progress = Progress(*self._stopping_rule(), monitor, shape)
+            if isinstance(starts := self._starts, dict) and k in starts:
+                progress.w, progress.coef = starts[k]
             # `Progress` refuses an objective that has overflowed, and keeps the best point so far.
             with np.errstate(all="ignore"), monitor.abandoning_when_overdue():
                 checkpoint()
                 solve(k, progress, seeds[k])
             weights[k] = progress.w
+            if isinstance(starts, dict):
+                starts[k] = progress.w, progress.coef
             reports.append((progress.iterations, progress.gap, Outcome(progress.outcome or 0)))
             monitor.finish()
 
@@ -125,3 +134,13 @@ class LinearMachine(Estimator):
             multiply = partial(product, dense=planes)
         threads = self.n_jobs if has_sparse_rows else 1  # BLAS has threads of its own
         return stream(rows, lambda X: multiply(X) + self.intercept_, finish, run, threads)
+
+
+@contextlib.contextmanager
+def starting_from(estimator: LinearMachine, starts: Starts) -> Iterator[None]:
+    """Have a fit begin at `starts`, which are from the same data, and leave its own there."""
+    vars(estimator)["_starts"] = starts if hasattr(estimator, "dual") else False
+    try:
+        yield
+    finally:
+        del vars(estimator)["_starts"]

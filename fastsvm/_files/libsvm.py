@@ -7,7 +7,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from fastsvm._data.matrix import Csr
+from fastsvm._data.matrix import Csr, Matrix
 from fastsvm._errors import warn
 from fastsvm._files.faults import Text
 from fastsvm._files.rows import exactly, parse_rows, write_rows
@@ -37,6 +37,11 @@ class LibsvmModel(NamedTuple):
     labels: np.ndarray  # empty unless it is a classifier
     #: For probabilities: a regressor's scale of errors, or a one-class machine's density marks.
     spread: np.ndarray
+
+    @property
+    def has_probability(self) -> bool:
+        """Whether it was trained for probabilities."""
+        return self.model.sigmoids is not None or len(self.spread) > 0
 
 
 def orientation(svm_type: str, classes: int) -> float:
@@ -198,7 +203,8 @@ def read_libsvm(text: Text) -> LibsvmModel:
     return LibsvmModel(svm_type, model, labels, spread)
 
 
-def _header_lines(stored: LibsvmModel) -> dict[str, Any]:
+def header_lines(stored: LibsvmModel) -> dict[str, Any]:
+    """Return the values of a file's lines before "SV"."""
     svm_type, model, labels, spread = stored
     name = next(
         name for name, (kind, _) in KERNEL_TYPES.items() if type(model.kernel.parameter) is kind
@@ -218,17 +224,22 @@ def _header_lines(stored: LibsvmModel) -> dict[str, Any]:
     return lines | numbers
 
 
+def stored_vectors(stored: LibsvmModel) -> tuple[np.ndarray, Matrix]:
+    """Return the coefficients and the features of a file's lines after "SV"."""
+    model, count = stored.model, len(stored.model.support)
+    coef = orientation(stored.svm_type, len(stored.labels)) * model.dual_coef.T + 0.0  # no -0
+    if not model.kernel.is_pairwise:
+        return coef, model.vectors
+    return coef, Csr(
+        model.support * 1.0, np.zeros(count, np.int64), np.arange(count + 1), (count, 1)
+    )
+
+
 def write_libsvm(file: IO[bytes], stored: LibsvmModel) -> None:
     """Write a model file, with every digit."""
-    for key, value in _header_lines(stored).items():
+    for key, value in header_lines(stored).items():
         words = [value] if isinstance(value, str) else map(exactly, np.atleast_1d(value))
         file.write(f"{' '.join([key, *words])}\n".encode())
     file.write(b"SV\n")
-    model, count = stored.model, len(stored.model.support)
-    vectors = model.vectors
-    if model.kernel.is_pairwise:
-        vectors = Csr(
-            model.support * 1.0, np.zeros(count, np.int64), np.arange(count + 1), (count, 1)
-        )
-    coef = orientation(stored.svm_type, len(stored.labels)) * model.dual_coef.T + 0.0  # no -0
+    coef, vectors = stored_vectors(stored)
     write_rows(file, (" ".join(map(exactly, row.tolist())) for row in coef), vectors, 0, end=" \n")

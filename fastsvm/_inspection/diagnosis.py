@@ -19,6 +19,7 @@ from fastsvm._data.matrix import MatrixLike, VectorLike
 from fastsvm._data.targets import check_labels, check_targets, check_weights
 from fastsvm._estimators.base import Fitted
 from fastsvm._estimators.kernel_machine import KernelMachine, model_of, open_rows, task_of
+from fastsvm._html import card, listing
 from fastsvm._model.kernel_model import NO_HASHES, KernelModel, Training
 from fastsvm._model.pairs import class_pairs
 from fastsvm._solver.formulations import (
@@ -31,6 +32,7 @@ from fastsvm._solver.formulations import (
 )
 from fastsvm._solver.jobs import blank_jobs
 from fastsvm._solver.kkt import kkt_state
+from fastsvm._training.soundness import model_advice
 
 _DEFINITENESS_ROWS = 1000  # whose eigenvalues take a fraction of a second
 _KNOWN_PRIMALS = CClassification, NuClassification, EpsilonRegression, NuRegression, OneClass
@@ -64,14 +66,24 @@ class Diagnosis:
     distance: np.ndarray
     role: np.ndarray
     reason: str | None
+    advice: tuple[str, ...] = ()
 
-    def __repr__(self) -> str:
+    def _figures(self) -> dict[str, str]:
         names = "primal_objective", "dual_objective", "duality_gap", "kkt_gap", "margin_width"
-        lines = [f"{name.replace('_', ' '):18}{getattr(self, name):.6g}" for name in names]
+        figures = {name.replace("_", " "): f"{getattr(self, name):.6g}" for name in names}
         roles, counts = np.unique(self.role, return_counts=True)
         order = np.argsort(-counts, kind="stable")
-        lines.append(f"{'rows':18}" + ", ".join(f"{counts[k]} {roles[k]}" for k in order))
-        return "\n".join([*lines, self.reason] if self.reason else lines)
+        return figures | {"rows": ", ".join(f"{counts[k]} {roles[k]}" for k in order)}
+
+    def _notes(self) -> list[str]:
+        return [note for note in (self.reason, *self.advice) if note]
+
+    def _repr_html_(self) -> str | None:
+        return card("Diagnosis", True, [listing("Figures", self._figures(), True)], self._notes())
+
+    def __repr__(self) -> str:
+        lines = (f"{name:18}{text}" for name, text in self._figures().items())
+        return "\n".join([*lines, *self._notes()])
 
 
 class _Part(NamedTuple):
@@ -214,6 +226,8 @@ def diagnose(
             their slack is NaN.
         reason : str or None
             Why the figures that need |w| are NaN: the kernel is indefinite.
+        advice : tuple of str
+            Signs that the model is probably bad, such as unscaled features, each with its cure.
     """
     if not isinstance(model, KernelMachine):
         name = type(model).__name__
@@ -227,7 +241,8 @@ def diagnose(
     slack[part.rows], role[part.rows] = found.slack, found.role
     with np.errstate(invalid="ignore"):
         distance = values * (found.margin_width / 2)
-    return dataclasses.replace(found, slack=slack, distance=distance, role=role)
+    advice = tuple(model_advice(fitted, task_of(model), X, y, weights))
+    return dataclasses.replace(found, slack=slack, distance=distance, role=role, advice=advice)
 
 
 def _diagnose_part(

@@ -75,9 +75,12 @@ def descend_dual(
     Returns b.
     """
     coef, w, random = np.zeros(design.count), np.zeros(design.size), np.array([seed])
+    if progress.coef is not None:
+        w = design.combine(coef := progress.coef.clip(loss.lower, loss.upper))
+    progress.coef = coef
     active = np.flatnonzero(loss.lower < loss.upper)
     count, worst, visits, checked_gap = len(active), np.inf, 0, np.inf
-    progress.offer(w, total_loss(loss, np.zeros(design.count)), 0.0)
+    progress.offer(0 * w, total_loss(loss, np.zeros(design.count)), 0.0)
     is_spent = False
     while progress.outcome is None and not is_spent:
         visits += count + len(active) // 50

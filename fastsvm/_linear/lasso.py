@@ -181,7 +181,8 @@ def descend_lasso(design: Design, loss: Loss, progress: Progress, seed: int) -> 
     """Improve w until `progress` says to stop. An iteration is a few sweeps and a Newton step."""
     start = np.sqrt((loss.lower < loss.upper) / loss.softness)
     V = _Columns(*design.by_feature(start * loss.target))
-    w, margins, random, ridge, idle = np.zeros(design.size), start.copy(), np.array([seed]), 0.01, 0
+    w, random, ridge, idle = progress.w.copy(), np.array([seed]), 0.01, 0
+    margins = start - _scores(V, w, design.count)
     while True:
         primal, coef, before = _objective(w, margins), np.maximum(margins, 0), progress.primal
         pulls, gap = np.abs(_pulls(V, coef)), progress.gap

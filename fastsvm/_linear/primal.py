@@ -95,6 +95,7 @@ def _minimise_kinked(descent: _Descent, loss: Loss, progress: Progress, coef: np
         smooth, before = loss.near(coef, width / np.where(reach > 0, reach, 1.0)), progress.gap
         steps = _approach(descent, smooth, progress)
         coef, penalised = descent.coef.copy(), descent.penalised(descent.w)
+        progress.coef = coef
         primal = inner(penalised, penalised) / 2 + total_loss(loss, descent.scores)
         progress.offer(descent.w, primal, bound(descent.design, loss, coef, descent.free_intercept))
         # A narrower rounding converges in fewer rounds, but makes each harder.

@@ -17,6 +17,8 @@ class Progress:
     ) -> None:
         self.tol, self._max_iter, self._monitor = tol, max_iter, monitor
         self.w, self.primal, self.dual = np.zeros(size), np.inf, 0.0
+        #: The dual coefficients that go with `w`, if known. Solvers start from the two.
+        self.coef: np.ndarray | None = None
         self.iterations, self.has_stalled = 0, False
         #: The gap to stop at, which may be below what `tol` demands.
         self.aim = tol

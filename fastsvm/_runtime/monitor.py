@@ -160,6 +160,10 @@ class Monitor:
                 f"{text}, {self.seconds:.1f} s{'' if last else self._forecast(gap)}", last
             )
 
+    def say(self, text: str) -> None:
+        """Show a line that stays."""
+        self._line.show(text, last=True)
+
     def _forecast(self, gap: float) -> str:
         """Assume that problems take equally long, and that a gap falls geometrically."""
         share = 0.0

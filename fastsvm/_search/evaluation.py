@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastsvm._data.matrix import MatrixLike
 from fastsvm._estimators.kernel_machine import DecisionValues, KernelMachine, adopt, spec_of
 from fastsvm._model.model_kernels import model_kernel
 from fastsvm._runtime.monitor import Monitor
@@ -114,7 +115,8 @@ def _chained_builders(study: Study, jobs: list[_Job]) -> Iterator[ModelBuilder]:
         if k == 0 or jobs[k - 1].trial.split != trial.split:
             data = _on_all_rows(study, job, y)
             starts_from = k - latest.get(trial.candidate, max(k - 1, 0))
-        held_out = study.splits[trial.split][1] if study.judge_only_predicts else None
+        is_ours = study.judge_only_predicts and type(job.estimator).__module__ == "fastsvm"
+        held_out = np.concatenate(study.judged_rows(trial.split)) if is_ours else None
         yield ModelBuilder(job.spec.formulation, data, starts_from=starts_from, held_out=held_out)
         latest[trial.candidate] = k
 
@@ -163,19 +165,21 @@ def _fit_and_score(study: Study, jobs: list[_Job], settings: Settings) -> None:
 
 
 def _score(study: Study, job: _Job, fit: Fit, threads: int) -> None:
-    trial, started = job.trial, time.perf_counter()
+    trial, tested = job.trial, len(study.splits[job.trial.split][1])
     try:
         trial.warnings = troubles(job.spec, job.data, fit)
-        estimator = adopt(copy.copy(job.estimator), job.data, fit, study.frames[0], 0.0)
-        estimator.n_jobs = threads
-        if fit.held_out_values is None:
-            data = study.test_data(trial.split, job.data.kernel)
-        else:
-            data = [DecisionValues(fit.held_out_values), *study.truth(study.splits[trial.split][1])]
-        trial.verdict = study.judge(estimator, *data)
-    except Exception as error:  # a user's scorer may raise anything
-        trial.error = str(error) or repr(error)
-    trial.score_seconds = time.perf_counter() - started
+        estimator = adopt(copy.copy(job.estimator), job.data, fit, study.frame, 0.0)
+    except (ValueError, TypeError) as error:
+        trial.fail(error)
+        return
+
+    def inputs(place: int, rows: np.ndarray) -> MatrixLike:
+        if (values := fit.held_out_values) is None:
+            return study.features(rows, trial.split, job.data.kernel)
+        return DecisionValues(values[tested:] if place else values[:tested])
+
+    estimator.n_jobs = threads
+    study.judge_trial(trial, estimator, inputs)
 
 
 def evaluate(
@@ -183,8 +187,8 @@ def evaluate(
 ) -> list[Trial]:
     """Run a task, whose `estimators` are numbered by candidate, on its `share` of the machine."""
     kernel = model_kernel(next(iter(estimators.values())).kernel)
-    if kernel.holds_gil and study.given is not None:
-        study = study._replace(X=kernel.open(study.given).whole())
+    if kernel.holds_gil and study.raw is not None:  # it chooses its own form of X
+        study = study._replace(X=kernel.open(study.raw.X).whole())
     trials = [Trial(k, split) for split in range(len(study.splits)) for k in estimators]
     for group in _groups(study, _jobs(study, estimators, trials)):
         _fit_and_score(study, group, share(group[0].spec.settings))

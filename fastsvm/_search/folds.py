@@ -41,7 +41,7 @@ def _checked_rows(rows: Any, count: int) -> np.ndarray:
 
 
 def make_splits(
-    cv: Any, X: MatrixLike, y: VectorLike, groups: VectorLike, codes: np.ndarray
+    cv: Any, X: MatrixLike, y: VectorLike, metadata: dict[str, Any], codes: np.ndarray
 ) -> list[Split]:
     """Resolve a number of folds, stratified by `codes`, or a splitter, or pairs of row numbers."""
     if cv is None or isinstance(cv, (int, np.integer)):
@@ -49,12 +49,15 @@ def make_splits(
         if not 2 <= count <= np.bincount(codes).max():
             most = "the rows of the largest class" if codes.any() else "the number of rows"
             raise ValueError(f"cv={cv} must be at least 2, and at most {most}.")
-        if groups is not None:
+        if metadata:
             warn(f"groups is ignored with cv={cv}. Pass a splitter such as GroupKFold.")
         return splits_of(_unshuffled_folds(codes, count), count)
     if isinstance(cv, str) or not (hasattr(cv, "split") or np.iterable(cv)):
         raise ValueError(f"cv must be a number, a splitter or pairs of row numbers, not {cv!r}.")
-    pairs = cv.split(X, y, groups) if hasattr(cv, "split") else cv
+    pairs = cv
+    if hasattr(cv, "split"):
+        rest = dict(metadata)
+        pairs = cv.split(X, y, rest.pop("groups", None), **rest)
     splits = [
         (_checked_rows(train, len(codes)), _checked_rows(test, len(codes))) for train, test in pairs
     ]

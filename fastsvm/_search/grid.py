@@ -3,24 +3,38 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 
+from fastsvm._data.checks import Rows
+from fastsvm._data.given import Given
 from fastsvm._data.matrix import MatrixLike, VectorLike
-from fastsvm._data.targets import check_labels, check_vector, check_weights, require_labels
+from fastsvm._data.targets import check_labels, check_weights
 from fastsvm._errors import NotFittedError, compatible
-from fastsvm._estimators.base import Fitted, available_if
-from fastsvm._estimators.kernel_machine import KernelMachine, model_of, task_of
+from fastsvm._estimators.base import Estimator, Fitted, available_if
+from fastsvm._estimators.kernel_machine import task_of
+from fastsvm._html import Section, card, listing
 from fastsvm._model.model_kernels import model_kernel
 from fastsvm._parameters import BOOLEAN, NONE, Parameterised, Parameters, Rule, clone
 from fastsvm._runtime.monitor import ProgressLine
 from fastsvm._search import tasks
+from fastsvm._search.candidates import is_pipeline, last_step, shares_kernel_work
 from fastsvm._search.folds import make_splits
-from fastsvm._search.results import list_candidates, pass_on_troubles, tabulate
-from fastsvm._search.scoring import OWN_SCORERS, resolve_scorer
-from fastsvm._search.study import Study, Trial
+from fastsvm._search.metadata import Routed, route, stand_in
+from fastsvm._search.results import (
+    deciding_scores,
+    edge_advice,
+    leading_rows,
+    list_candidates,
+    metric_names,
+    pass_on_troubles,
+    tabulate,
+)
+from fastsvm._search.scoring import Judge
+from fastsvm._search.study import Raw, Study, Trial
 from fastsvm._training.spec import require_square_if_pairwise
 
 
@@ -48,16 +62,30 @@ _EXECUTOR = NONE | Rule(
 )
 
 
-def _checked_truth(
-    kind: str, scorer: Any, y: VectorLike, weights: VectorLike, count: int
-) -> tuple[Any, Any]:
-    """Return y and the weights. Only a user's scorer of a one-class machine can do without y."""
-    if y is None and kind == "outlier_detector" and scorer in OWN_SCORERS:
-        raise ValueError("This scoring needs y: 1 for each inlier and -1 for each outlier.")
-    y = None if y is None and kind == "outlier_detector" else check_vector(y, count)
-    if y is not None and kind != "regressor" and scorer in OWN_SCORERS:
-        require_labels(y)
-    return y, None if weights is None else check_weights(weights, count)
+_REFIT = BOOLEAN | Rule(
+    lambda v: isinstance(v, str) or callable(v), "a metric's name or a function"
+)
+
+
+def _kind_of(estimators: list[Fitted]) -> str:
+    """Return the task of the first estimator that is ours, or ends in one of ours."""
+    for last in map(last_step, estimators):
+        if isinstance(last, Estimator):
+            return task_of(last)
+    raise TypeError(
+        "GridSearch needs one of fastsvm's estimators, or a Pipeline that ends in one, "
+        f"not {estimators[0]!r}."
+    )
+
+
+def _is_pairwise(estimator: Fitted) -> bool:
+    if not is_pipeline(estimator):
+        return model_kernel(getattr(estimator, "kernel", None)).is_pairwise
+    return estimator.__sklearn_tags__().input_tags.pairwise
+
+
+def _count_rows(X: MatrixLike) -> int:
+    return (Given(X) if np.iterable(X) and not isinstance(X, str) else Rows(X)).shape[0]
 
 
 class GridSearch(Parameterised):
@@ -65,28 +93,35 @@ class GridSearch(Parameterised):
 
     Parameters
     ----------
-    estimator : SVC, NuSVC, SVR, NuSVR or OneClassSVM
+    estimator : one of fastsvm's estimators, or a Pipeline that ends in one
         Its `n_jobs` and `cache_size` are shared by the whole search, or given to each task of an
         executor.
     param_grid : dict of lists, or list of such dicts
     cv : int, splitter or iterable of (train, test) row numbers, default=5
         A number gives scikit-learn's unshuffled folds, stratified for a classifier.
-    scoring : str or callable, optional
+    scoring : str, callable, or a list or dict of those, optional
         One of scikit-learn's names, or ``scoring(estimator, X, y)``. By default, `score`.
-    refit : bool, default=True
-        Whether to fit the best candidate on all the data, and predict with it.
+    refit : bool, str or callable, default=True
+        Whether to fit the best candidate on all the data, and predict with it. With several
+        metrics, the name of the one that decides. A function gets `cv_results_`, and returns the
+        best candidate's place.
     executor : concurrent.futures.Executor, optional
         Where to run the tasks, such as a Dask client's ``get_executor()``.
     verbose : bool, default=False
-        Show progress and the time remaining on stderr.
+        Show progress, the time remaining and any advice on stderr.
+    return_train_score : bool, default=False
+        Whether to score the training rows too.
 
     Attributes
     ----------
     best_params_, best_score_, best_index_, best_estimator_, cv_results_, n_splits_, refit_time_
         As in scikit-learn's GridSearchCV. A candidate that fails scores NaN, with a warning.
+    advice_ : list of str
+        Names each parameter whose best value lies on the grid's edge.
     """
 
     __module__ = "fastsvm"
+    return_train_score = False  # for the pickles that lack it
 
     def __init__(
         self,
@@ -94,12 +129,14 @@ class GridSearch(Parameterised):
         param_grid: Any,
         cv: Any = 5,
         scoring: Any = None,
-        refit: bool = True,
+        refit: bool | str | Callable[[Parameters], int] = True,
         executor: Executor | None = None,
         verbose: bool = False,
+        return_train_score: bool = False,
     ) -> None:
         self.estimator, self.param_grid, self.cv, self.scoring = estimator, param_grid, cv, scoring
         self.refit, self.executor, self.verbose = refit, executor, verbose
+        self.return_train_score = return_train_score
 
     def fit(
         self,
@@ -107,79 +144,110 @@ class GridSearch(Parameterised):
         y: VectorLike = None,
         sample_weight: VectorLike = None,
         groups: VectorLike = None,
+        **metadata: object,
     ) -> GridSearch:
         """Score every candidate on every split.
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features), or a pipeline's input
         y : array-like of shape (n_samples,)
         sample_weight : array-like of shape (n_samples,), optional
-            Weights both the fits and the scores.
+            Weights both the fits, or those of a pipeline's last step, and the scores.
         groups : array-like of shape (n_samples,), optional
             For a splitter that needs them.
+        **metadata
+            For the estimator's `fit`. With scikit-learn's metadata routing, all three go where
+            they are requested.
 
         Returns
         -------
         self
         """
-        if not isinstance(self.estimator, KernelMachine):
-            raise TypeError(
-                f"GridSearch needs one of fastsvm's kernel machines, not {self.estimator!r}."
-            )
-        BOOLEAN.check(self, "refit", self.refit)
+        if not is_pipeline(self.estimator):
+            _kind_of([self.estimator])
+        _REFIT.check(self, "refit", self.refit)
         _EXECUTOR.check(self, "executor", self.executor)
+        BOOLEAN.check(self, "return_train_score", self.return_train_score)
         candidates = list_candidates(self.param_grid)
-        estimators = [
-            clone(self.estimator).set_params(**clone(candidate)) for candidate in candidates
-        ]
-        study = self._study(estimators, X, y, sample_weight, groups)
-        trials = self._run(study, tasks.cut_into_tasks(estimators, candidates), len(candidates))
+        estimators = [clone(self.estimator).set_params(**clone(each)) for each in candidates]
+        routed = route(self, "fit", metadata | {"sample_weight": sample_weight, "groups": groups})
+        study = self._study(estimators, X, y, routed)
+        work = tasks.cut_into_tasks(study, estimators, candidates)
+        trials = self._run(study, work, len(candidates))
         pass_on_troubles(candidates, trials)
-        results = tabulate(candidates, trials)
-        best = int(results["rank_test_score"].argmin())
-        fitted = {"cv_results_": results, "n_splits_": len(study.splits), "best_index_": best}
-        fitted |= {
-            "best_params_": candidates[best],
-            "best_score_": float(results["mean_test_score"][best]),
-        }
+        results = tabulate(candidates, trials, study.judges_training_rows)
+        fitted = {"cv_results_": results, "n_splits_": len(study.splits)}
+        fitted |= self._choose(results, metric_names(trials))
         if self.refit:
-            started = time.perf_counter()
-            fitted["best_estimator_"] = estimators[best].fit(X, y, sample_weight)
-            fitted["refit_time_"] = time.perf_counter() - started
+            started, best = time.perf_counter(), estimators[fitted["best_index_"]]  # type: ignore[call-overload]
+            best.fit(X, y, **routed.fit)
+            fitted |= {"best_estimator_": best, "refit_time_": time.perf_counter() - started}
         self.__dict__ = {k: v for k, v in vars(self).items() if not k.endswith("_")} | fitted
+        for line in self.advice_ if self.verbose else ():
+            ProgressLine(True).show(line, last=True)
         return self
 
+    def _deciding_metric(self, metrics: list[str]) -> str | None:
+        """Return the name in `cv_results_` of the metric that decides, if one does."""
+        if callable(self.refit) or (metrics != [""] and not self.refit):
+            return None
+        if metrics != [""] and self.refit not in metrics:
+            raise ValueError(
+                f"With several metrics, refit must be one of {metrics}, a function or False, "
+                f"not {self.refit!r}."
+            )
+        return "score" if metrics == [""] else str(self.refit)
+
+    def _choose(self, results: Parameters, metrics: list[str]) -> Parameters:
+        """Return the attributes that describe the best candidate."""
+        metric, candidates, chosen = self._deciding_metric(metrics), results["params"], {}
+        if callable(self.refit):
+            best = self.refit(results)
+            if not (isinstance(best, (int, np.integer)) and 0 <= best < len(candidates)):
+                raise ValueError(
+                    f"refit must return a place below {len(candidates)}, not {best!r}."
+                )
+        elif metric is None:
+            return {}
+        else:
+            best = int(results[f"rank_test_{metric}"].argmin())
+            chosen["best_score_"] = float(results[f"mean_test_{metric}"][best])
+            if np.isnan(chosen["best_score_"]):
+                raise ValueError(f"No candidate has a {metric} on every split.")
+        return {"best_index_": best, "best_params_": candidates[best], **chosen}
+
     def _study(
-        self,
-        estimators: list[KernelMachine],
-        X: MatrixLike,
-        y: VectorLike,
-        sample_weight: VectorLike,
-        groups: VectorLike,
+        self, estimators: list[Fitted], X: MatrixLike, y: VectorLike, routed: Routed
     ) -> Study:
-        estimator, kernels = estimators[0], [model_kernel(each.kernel) for each in estimators]
-        kernel = min(kernels, key=lambda kernel: kernel.holds_gil)
-        has_functions = any(kernel.holds_gil for kernel in kernels)
-        rows, kind = kernel.open(X), task_of(estimator)
-        count, scorer = rows.shape[0], resolve_scorer(self.scoring, estimator)
-        require_square_if_pairwise(kernel, rows.shape)
-        given_y, (y, weights) = y, _checked_truth(kind, scorer, y, sample_weight, count)
-        codes = check_labels(y, count)[1] if kind == "classifier" else np.zeros(count, np.int64)
-        splits = make_splits(self.cv, X, y, groups, codes)
+        kind, first, count = _kind_of(estimators), estimators[0], _count_rows(X)
+        raw, checked = Raw(X, y, routed.fit, _is_pairwise(first)), None
+        needs_raw = not (shares_kernel_work(first) and routed.fit.keys() <= {"sample_weight"})
+        if not needs_raw:
+            kernels = [model_kernel(each.kernel) for each in estimators]
+            rows = min(kernels, key=lambda kernel: kernel.holds_gil).open(X)
+            checked, needs_raw = rows.run(0, count), any(kernel.holds_gil for kernel in kernels)
+        if raw.is_pairwise:
+            require_square_if_pairwise(model_kernel("precomputed"), Rows(X).shape)
+        judge = Judge(self.scoring, first, kind, y, count, routed)
+        if list(judge.scorers) != [""]:
+            self._deciding_metric(list(judge.scorers))  # fails now, not after the search
         # A user's scorer, or a subclass's `predict`, must be given the real rows.
-        is_own = scorer in OWN_SCORERS and type(estimator).__module__ == "fastsvm"
-        X_frame = X if hasattr(type(X), "iloc") and not (is_own or kernel.is_pairwise) else None
-        y_frame = given_y if hasattr(type(given_y), "iloc") and scorer not in OWN_SCORERS else None
+        is_ours = judge.only_predicts and type(first).__module__ == "fastsvm"
+        if checked is not None and hasattr(type(X), "iloc") and not (is_ours or raw.is_pairwise):
+            judge.frame = X
+        codes = check_labels(judge.y, count)[1] if kind == "classifier" else np.zeros(count, int)
+        weights = routed.fit.get("sample_weight") if checked is not None else None
         return Study(
-            rows.run(0, count),
-            y,
-            weights,
-            splits,
-            scorer,
-            is_own,
-            (X_frame, y_frame),
-            X if has_functions else None,
+            X=checked,
+            y=judge.y,
+            weights=None if weights is None else check_weights(weights, count),
+            splits=make_splits(self.cv, X, judge.y, routed.split, codes),
+            judge=judge,
+            judge_only_predicts=judge.only_predicts,
+            judges_training_rows=bool(self.return_train_score),
+            frame=judge.frame,
+            raw=raw if needs_raw else None,
         )
 
     def _run(self, study: Study, work: list[tasks.Task], candidates: int) -> list[Trial]:
@@ -212,26 +280,66 @@ class GridSearch(Parameterised):
     predict_log_proba = _from_best("predict_log_proba")
     score_samples = _from_best("score_samples")
 
-    def score(self, X: MatrixLike, y: VectorLike = None, sample_weight: VectorLike = None) -> float:
-        """Return the best estimator's score, by `scoring`.
+    def score(
+        self,
+        X: MatrixLike,
+        y: VectorLike = None,
+        sample_weight: VectorLike = None,
+        **metadata: object,
+    ) -> float:
+        """Return the best estimator's score, by `scoring`, or by the metric that `refit` names.
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
+        X : array-like or sparse matrix of shape (n_samples, n_features), or a pipeline's input
         y : array-like of shape (n_samples,)
         sample_weight : array-like of shape (n_samples,), optional
+        **metadata
+            For the scorer, with scikit-learn's metadata routing.
 
         Returns
         -------
-        float
+        float, or a dict of them if there are several metrics and `refit` is a function
         """
-        best = self._best()
-        scorer, count = (
-            resolve_scorer(self.scoring, best),
-            model_of(best).kernel.open(X, model_of(best).vectors).shape[0],
-        )
-        truth = _checked_truth(task_of(best), scorer, y, sample_weight, count)
-        return float(scorer(best, X, *truth))
+        best, count = self._best(), _count_rows(X)
+        routed = route(self, "score", metadata | {"sample_weight": sample_weight})
+        judge = Judge(self.scoring, best, _kind_of([best, self.estimator]), y, count, routed)
+        verdict: Any = judge(best, X, np.arange(count))
+        score = verdict.get("", verdict.get(self.refit, verdict))
+        if isinstance(score, str):
+            raise ValueError(score)
+        return score
+
+    @property
+    def advice_(self) -> list[str]:
+        """Names each parameter whose best value lies on the grid's edge."""
+        if "cv_results_" not in vars(self):
+            raise compatible(NotFittedError)("This GridSearch is not fitted yet. Call 'fit' first.")
+        results, scores = vars(self)["cv_results_"], deciding_scores(self)
+        if "best_score_" not in vars(self):
+            return []
+        return edge_advice(results["params"], scores, vars(self)["best_index_"])
+
+    def get_metadata_routing(self) -> Any:
+        """Return where scikit-learn's metadata routing sends arguments, as for GridSearchCV.
+
+        Returns
+        -------
+        sklearn.utils.metadata_routing.MetadataRouter
+        """
+        return stand_in(self).get_metadata_routing()
+
+    def _repr_html_(self) -> str | None:
+        parameters = {name: repr(value) for name, value in self.get_params(deep=False).items()}
+        if not self.__sklearn_is_fitted__():
+            return card("GridSearch", False, [listing("Parameters", parameters, True)])
+        best = {k: v for k, v in vars(self).items() if k in ("best_params_", "best_score_")}
+        table = Section("Best candidates", leading_rows(self), True, has_header=True)
+        sections = listing("Parameters", parameters), listing("Best", best, True), table
+        return card("GridSearch", True, sections, self.advice_)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "cv_results_" in vars(self)
 
     @property
     def classes_(self) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import numbers
 from collections.abc import Mapping, Sized
 from typing import Any
 
@@ -11,6 +12,10 @@ import numpy as np
 from fastsvm._errors import FitFailedWarning, warn
 from fastsvm._parameters import Parameters
 from fastsvm._search.study import Trial
+
+_ROWS_SHOWN = 8  # enough to show whether the best stands alone
+_OPEN_ENDED = "C", "gamma", "nu", "epsilon"
+_NOTABLE = 1e-3  # of a score; a smaller gain is a row or two, and no reason to search on
 
 
 def list_candidates(param_grid: Any) -> list[Parameters]:
@@ -42,36 +47,61 @@ def _parameter_column(name: str, candidates: list[Parameters]) -> np.ndarray:
     return column
 
 
-def tabulate(candidates: list[Parameters], trials: list[Trial]) -> Parameters:
+def metric_names(trials: list[Trial]) -> list[str]:
+    """Return the names of the metrics. A lone one has the name ""."""
+    return list(dict.fromkeys(name for t in trials for verdict in t.verdicts for name in verdict))
+
+
+def _value(trial: Trial, place: int, metric: str) -> float:
+    value = trial.verdicts[place].get(metric, np.nan) if place < len(trial.verdicts) else np.nan
+    return np.nan if isinstance(value, str) else value
+
+
+def _score_columns(scores: np.ndarray, title: str) -> Parameters:
+    columns = {f"split{k}_{title}": column.copy() for k, column in enumerate(scores.T)}
+    columns |= {f"mean_{title}": (means := scores.mean(axis=1)), f"std_{title}": scores.std(axis=1)}
+    if title.startswith("test"):
+        losses = np.where(np.isnan(means), np.inf, -means)
+        columns[f"rank_{title}"] = np.searchsorted(np.sort(losses), losses).astype(np.int32) + 1
+    return columns
+
+
+def tabulate(candidates: list[Parameters], trials: list[Trial], with_training: bool) -> Parameters:
     """Return `cv_results_`."""
     trials = sorted(trials, key=lambda trial: (trial.candidate, trial.split))
-    rows = [(trial.fit_seconds, trial.score_seconds, trial.verdict) for trial in trials]
-    fit, score, scores = np.array(rows, float).reshape(len(candidates), -1, 3).transpose(2, 0, 1)
+    times = np.array([(trial.fit_seconds, trial.score_seconds) for trial in trials])
+    fit, score = times.T.reshape(2, len(candidates), -1)
     results: Parameters = {}
     for name, seconds in ("fit_time", fit), ("score_time", score):
         results |= {f"mean_{name}": seconds.mean(axis=1), f"std_{name}": seconds.std(axis=1)}
     for name in dict.fromkeys(name for candidate in candidates for name in candidate):
         results[f"param_{name}"] = _parameter_column(name, candidates)
     results["params"] = candidates
-    results |= {f"split{k}_test_score": column.copy() for k, column in enumerate(scores.T)}
-    means = scores.mean(axis=1)
-    losses = np.where(np.isnan(means), np.inf, -means)
-    ranks = np.searchsorted(np.sort(losses), losses).astype(np.int32) + 1
-    return results | {
-        "mean_test_score": means,
-        "std_test_score": scores.std(axis=1),
-        "rank_test_score": ranks,
-    }
+    for metric in metric_names(trials):
+        for place, part in enumerate(["test", "train"][: 1 + with_training]):
+            scores = np.reshape([_value(t, place, metric) for t in trials], (len(candidates), -1))
+            results |= _score_columns(scores, f"{part}_{metric or 'score'}")
+    return results
+
+
+def _faults(trial: Trial) -> list[str | None]:
+    """Return for each test metric why it has no value, if it has none."""
+    if not trial.verdicts:
+        return [trial.error]
+    return [
+        value if isinstance(value, str) else "the score is NaN" if np.isnan(value) else None
+        for value in trial.verdicts[0].values()
+    ]
 
 
 def pass_on_troubles(candidates: list[Parameters], trials: list[Trial]) -> None:
     """Give one warning for the failures, and one for each kind of warning that fits gave."""
     failures = {
-        t.candidate: f"{candidates[t.candidate]}, split {t.split}: {t.error or 'the score is NaN'}"
-        for t in reversed(trials)
-        if t.error or np.isnan(t.verdict)
+        t.candidate: f"{candidates[t.candidate]}, split {t.split}: {fault}"
+        for t in sorted(trials, key=lambda trial: -trial.split)
+        if (fault := next(filter(None, [*_faults(t), t.error]), None))
     }
-    if len(failures) == len(candidates):
+    if len({trial.candidate for trial in trials if all(_faults(trial))}) == len(candidates):
         raise ValueError(f"All the candidates failed. The first is {failures[0]}")
     if failures:
         listing = "\n".join(failures[k] for k in sorted(failures)[:10])
@@ -85,3 +115,44 @@ def pass_on_troubles(candidates: list[Parameters], trials: list[Trial]) -> None:
         candidate, message = min(alike)
         summary = f"{len(alike)} of {len(trials)} fits warned, first for {candidates[candidate]}"
         warn(f"{summary}: {message}", kind)
+
+
+def edge_advice(candidates: list[Parameters], scores: np.ndarray, best: int) -> list[str]:
+    """Say which parameters scored best at an end of their range, and better than inside it."""
+    advice = []
+    for name, chosen in candidates[best].items():
+        values = [candidate.get(name) for candidate in candidates]
+        tried: list[Any] = sorted({v for v in values if isinstance(v, numbers.Real)})
+        if (
+            name.split("__")[-1] not in _OPEN_ENDED
+            or len(tried) < 3
+            or chosen not in (tried[0], tried[-1])
+        ):
+            continue
+        inside = [score for value, score in zip(values, scores) if value in tried[1:-1]]
+        is_limit = chosen in (0, np.inf) or (chosen == 1 and name.split("__")[-1] == "nu")
+        if not is_limit and scores[best] > np.fmax.reduce(inside) + _NOTABLE * abs(scores[best]):
+            end, way = ("smallest", "smaller") if chosen == tried[0] else ("largest", "larger")
+            advice.append(
+                f"The best {name}, {chosen:g}, is the {end} that was tried: add {way} ones."
+            )
+    return advice
+
+
+def deciding_scores(search: Any) -> np.ndarray:
+    """Return a fitted search's mean test scores by the metric that `refit` names, or the first."""
+    means = [name for name in search.cv_results_ if name.startswith("mean_test_")]
+    named = f"mean_test_{search.refit}"
+    return search.cv_results_[named if named in means else means[0]]
+
+
+def leading_rows(search: Any) -> list[list[object]]:
+    """Return a header, and the parameters and mean test scores of a search's best candidates."""
+    results = search.cv_results_
+    names = list(dict.fromkeys(name for candidate in results["params"] for name in candidate))
+    means = [name for name in results if name.startswith("mean_test_")]
+    rows: list[list[object]] = [[*names, *means]]
+    for k in np.argsort(-deciding_scores(search), kind="stable")[:_ROWS_SHOWN]:
+        candidate = results["params"][k]
+        rows.append([*(candidate.get(name, "") for name in names), *(results[m][k] for m in means)])
+    return rows

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,17 +12,19 @@ import numpy as np
 
 from fastsvm._data.given import Given, as_argument
 from fastsvm._data.matrix import Csr, MatrixLike, VectorLike
-from fastsvm._data.targets import check_weights
+from fastsvm._data.targets import check_vector, check_weights, require_labels
 from fastsvm._estimators.base import Fitted
-from fastsvm._estimators.kernel_machine import task_of
 from fastsvm._estimators.scores import accuracy, labels_like
+from fastsvm._parameters import Parameters
+from fastsvm._search.metadata import Routed
+from fastsvm._search.study import metadata_of_rows, take_rows
 
 #: Takes a fitted estimator, X, y, and weights or None.
 Scorer = Callable[[Any, Any, Any, Any], float]
 
 
 def _own_score(model: Fitted, X: MatrixLike, y: VectorLike, weights: VectorLike) -> float:
-    return model.score(X, y, weights)
+    return model.score(X, y) if weights is None else model.score(X, y, sample_weight=weights)
 
 
 def _error(
@@ -107,7 +109,7 @@ def _users_score(
     return function(model, X, y)
 
 
-def resolve_scorer(scoring: Any, estimator: Fitted) -> Scorer:
+def _resolve_scorer(scoring: Any, estimator: Fitted, kind: str) -> Scorer:
     """Return the scorer for None, a name or a callable."""
     if callable(scoring):
         return partial(_users_score, scoring)
@@ -116,7 +118,7 @@ def resolve_scorer(scoring: Any, estimator: Fitted) -> Scorer:
             raise ValueError(f"{type(estimator).__name__} has no score of its own: pass scoring=.")
         return _own_score
     if isinstance(scoring, str):
-        is_regressor = task_of(estimator) == "regressor"
+        is_regressor = kind == "regressor"
         if is_regressor and scoring in _FOR_CLASSES:
             raise ValueError(f"scoring={scoring!r} is for classes, not for a regressor. Try 'r2'.")
         if scoring in _NAMED and (scoring != "r2" or is_regressor):
@@ -127,3 +129,69 @@ def resolve_scorer(scoring: Any, estimator: Fitted) -> Scorer:
             if scoring in get_scorer_names():
                 return partial(_users_score, get_scorer(scoring))
     raise ValueError(f"scoring must be a callable or one of {sorted(_NAMED)}, not {scoring!r}.")
+
+
+def _named_scorers(scoring: Any, estimator: Fitted, kind: str) -> dict[str, Scorer]:
+    """Return each metric's scorer. A lone one has the name ""."""
+    if isinstance(scoring, (list, tuple, set)):
+        names = list(scoring)
+        if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+            raise ValueError(f"Several metrics must be distinct names, or a dict, not {scoring!r}.")
+        scoring = {name: name for name in names}
+    if not isinstance(scoring, Mapping):
+        return {"": _resolve_scorer(scoring, estimator, kind)}
+    if not scoring or not all(isinstance(name, str) and name for name in scoring):
+        raise ValueError(f"scoring must name at least one metric, by strings, not {scoring!r}.")
+    return {name: _resolve_scorer(each, estimator, kind) for name, each in scoring.items()}
+
+
+class Judge:
+    """Scores a model on some rows. Its verdict is each metric's value, or the text of its error."""
+
+    def __init__(
+        self, scoring: Any, estimator: Fitted, kind: str, y: VectorLike, count: int, routed: Routed
+    ) -> None:
+        self.scorers = _named_scorers(scoring, estimator, kind)
+        self._routed, self._count = routed._replace(fit={}, split={}), count
+        are_own = [scorer in OWN_SCORERS for scorer in self.scorers.values()]
+        #: Whether it does nothing with its X but hand it to the model.
+        self.only_predicts = all(are_own) and routed.scorer is None
+        if y is None and kind == "outlier_detector" and any(are_own):
+            raise ValueError("This scoring needs y: 1 for each inlier and -1 for each outlier.")
+        self.y = None if y is None and kind == "outlier_detector" else check_vector(y, count)
+        if self.y is not None and kind != "regressor" and any(are_own):
+            require_labels(self.y)
+        self._series = y if hasattr(type(y), "iloc") and not self.only_predicts else None
+        weights = routed.score.get("sample_weight")
+        self._weights = None if weights is None else check_weights(weights, count)
+        #: The caller's X, if that is a frame which the model or the scorer should see.
+        self.frame: MatrixLike = None
+
+    def __call__(self, model: Fitted, X: MatrixLike, rows: np.ndarray) -> Parameters:
+        X = X if self.frame is None else self.frame.iloc[rows]
+        y, weights = (None if v is None else v[rows] for v in (self.y, self._weights))
+        given_y = y if self._series is None else take_rows(self._series, rows)
+        if self._routed.scorer is not None:
+            metadata = metadata_of_rows(self._routed.score, rows, self._count)
+            return _by_name(
+                _users_score(partial(self._routed.scorer, **metadata), model, X, given_y, None)
+            )
+        verdict: Parameters = {}
+        for name, scorer in self.scorers.items():
+            try:
+                value = scorer(model, X, y if scorer in OWN_SCORERS else given_y, weights)
+                verdict |= {name: float(value)} if name else _by_name(value)
+            except Exception as error:  # the other metrics still count
+                if not name:
+                    raise
+                verdict[name] = f"{name}: {error}"
+        return verdict
+
+
+def _by_name(value: Any) -> Parameters:
+    """A lone scorer may return several metrics."""
+    named = value if isinstance(value, Mapping) else {"": value}
+    return {
+        name: each if isinstance(each, str) and name else float(each)
+        for name, each in named.items()
+    }

@@ -3,30 +3,76 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastsvm._data.given import Given
 from fastsvm._data.matrix import MatrixLike, as_dense
+from fastsvm._estimators.base import Fitted
 from fastsvm._model.model_kernels import ModelKernel
+from fastsvm._parameters import Parameters
 from fastsvm._search.folds import Split
+
+#: Takes a fitted estimator, some rows of X and their numbers; returns a verdict of any kind.
+Judging: TypeAlias = Callable[[Fitted, MatrixLike, np.ndarray], Any]
+
+
+def take_rows(values: Any, rows: np.ndarray) -> Any:
+    """Select rows of an array, a frame, a sparse matrix or a list, and keep its kind."""
+    return None if values is None else Given(values)[rows].value
+
+
+def metadata_of_rows(metadata: Parameters, rows: np.ndarray, count: int) -> Parameters:
+    """Select rows of those values that have one item for each of `count` rows."""
+
+    def is_by_row(value: Any) -> bool:
+        is_list = isinstance(value, (list, tuple))
+        return (len(value) if is_list else next(iter(getattr(value, "shape", ())), 0)) == count
+
+    return {k: take_rows(v, rows) if is_by_row(v) else v for k, v in metadata.items()}
+
+
+class Raw(NamedTuple):
+    """The caller's own X and y, and the further arguments of the estimator's `fit`."""
+
+    X: MatrixLike
+    y: Any
+    metadata: Parameters
+    is_pairwise: bool
+
+    def features(self, rows: np.ndarray, train: np.ndarray) -> MatrixLike:
+        """Return some rows of X; a precomputed kernel keeps the training columns."""
+        X = take_rows(self.X, rows)
+        if not self.is_pairwise:
+            return X
+        return X[:, train] if hasattr(X, "tocsr") else np.asarray(X)[:, train]
+
+    def training(self, train: np.ndarray) -> Raw:
+        """Return all this for some training rows."""
+        metadata = metadata_of_rows(self.metadata, train, len(Given(self.X)))
+        return Raw(
+            self.features(train, train), take_rows(self.y, train), metadata, self.is_pairwise
+        )
 
 
 class Study(NamedTuple):
-    """The data, its splits, and the judge of a fitted estimator on a split's test rows."""
+    """The data, its splits, and the judge of a fitted estimator."""
 
-    X: MatrixLike
+    X: MatrixLike  # checked, or None if no candidate is a bare kernel machine
     y: np.ndarray | None
     weights: np.ndarray | None
     splits: list[Split]
-    judge: Callable[[Any, Any, Any, Any], Any]  # as `scoring.Scorer`
+    judge: Judging
     #: Whether the judge does nothing with its X but hand it to the estimator.
     judge_only_predicts: bool
-    #: The caller's X and y where they are pandas objects that the judge should see, else None.
-    frames: tuple[Any, Any] = None, None
-    #: The caller's X, if some candidate has a Python kernel, which chooses its own form of it.
-    given: MatrixLike = None
+    judges_training_rows: bool = False
+    #: A frame whose column names the fitted estimators should know.
+    frame: MatrixLike = None
+    #: For any candidate that cannot use the checked X.
+    raw: Raw | None = None
 
     def features(self, rows: np.ndarray, split: int, kernel: ModelKernel) -> Any:
         """Return some rows of X; a precomputed kernel keeps the split's training columns."""
@@ -38,11 +84,22 @@ class Study(NamedTuple):
         """Return y and the weights of some rows."""
         return [None if values is None else values[rows] for values in (self.y, self.weights)]
 
-    def test_data(self, split: int, kernel: ModelKernel) -> list[Any]:
-        """Return what the judge is given beside the estimator: X, y and the weights."""
-        rows = self.splits[split][1]
-        *data, weights = self.features(rows, split, kernel), *self.truth(rows)
-        return [*(d if f is None else f.iloc[rows] for d, f in zip(data, self.frames)), weights]
+    def judged_rows(self, split: int) -> list[np.ndarray]:
+        """Return a split's test rows, and then its training rows if those are judged too."""
+        return [self.splits[split][1], self.splits[split][0]][: 1 + self.judges_training_rows]
+
+    def judge_trial(
+        self, trial: Trial, estimator: Fitted, inputs: Callable[[int, np.ndarray], Any]
+    ) -> None:
+        """Enter the verdicts on `judged_rows`, whose X is `inputs(place in that list, rows)`."""
+        for place, rows in enumerate(self.judged_rows(trial.split)):
+            started = time.perf_counter()
+            try:
+                trial.verdicts.append(self.judge(estimator, inputs(place, rows), rows))
+            except Exception as error:  # a user's scorer may raise anything
+                trial.fail(error)
+                return
+            trial.score_seconds = trial.score_seconds or time.perf_counter() - started
 
 
 @dataclasses.dataclass
@@ -51,8 +108,12 @@ class Trial:
 
     candidate: int
     split: int
-    verdict: Any = np.nan
+    verdicts: list[Any] = dataclasses.field(default_factory=list)
     fit_seconds: float = 0.0
     score_seconds: float = 0.0
     error: str | None = None
     warnings: list[tuple[str, type[Warning]]] = dataclasses.field(default_factory=list)
+
+    def fail(self, error: Exception) -> None:
+        """Record why it went no further."""
+        self.error = str(error) or repr(error)

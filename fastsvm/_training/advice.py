@@ -15,7 +15,7 @@ from fastsvm._training.builder import Fit
 from fastsvm._training.spec import FitSpec, TrainingSet
 
 _LARGE_C = 1e4  # beyond the range that searches usually find useful on scaled features
-_DWARFS = 100.0  # times the usual column, from which the others hardly count in a distance
+DWARFS = 100.0  # times the usual column, from which the others hardly count in a distance
 
 
 def scaling_advice(X: Samples) -> str | None:
@@ -30,9 +30,9 @@ def scaling_advice(X: Samples) -> str | None:
     others = np.delete(sizes, worst)
     usual = np.median(others[others > 0]) if others.any() else sizes[worst]
     found = f"Column {columns[worst]} reaches {sizes[worst]:.3g}"
-    if sizes[worst] > _DWARFS * usual:
+    if sizes[worst] > DWARFS * usual:
         found += f", which dwarfs the others ({usual:.3g})"
-    elif sizes[worst] <= _DWARFS:
+    elif sizes[worst] <= DWARFS:
         return None
     return f"{found}: scale the features, for example with StandardScaler."
 

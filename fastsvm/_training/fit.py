@@ -15,6 +15,7 @@ from fastsvm._runtime.monitor import Monitor
 from fastsvm._solver.problem import Settings
 from fastsvm._training.advice import troubles
 from fastsvm._training.builder import Fit, ModelBuilder
+from fastsvm._training.soundness import model_advice
 from fastsvm._training.spec import FitSpec, TrainingSet, training_set
 from fastsvm._training.time_limit import solve_in_time
 
@@ -42,10 +43,13 @@ def fit_model(
     matrix, origin = bind_kernel([builder], spec.settings)
     # 3. Solve a problem for each pair of classes, and build the model.
     fit = solve_in_time(matrix, origin, builder, spec.settings, monitor)
-    # 4. Say where it falls short.
+    # 4. Say where it falls short, and if asked, what seems wrong with the model.
     monitor.report(fit.gap, len(fit.model.support), last=True)
     for message, category in troubles(spec, data, fit):
         warn(message, category)
+    if spec.verbose:
+        for line in model_advice(fit.model, spec.task, data.X, data.y, data.weights):
+            monitor.say(line)
     return data, fit, monitor.seconds
 
 

@@ -30,7 +30,8 @@ EVERYTHING = """
     FORMS = [
         np.asarray, np.asfortranarray, np.float32, np.float16, np.int32, frozen, pd.DataFrame,
         lambda X: X.tolist(), lambda X: X > 0, lambda X: np.repeat(X, 2, 1)[:, ::2],
-        lambda X: X.astype(">f8"), sp.csr_matrix, sp.coo_array, lambda X: sp.csc_array(np.float32(X)),
+        lambda X: X.astype(">f8"), sp.csr_matrix, sp.coo_array,
+        lambda X: sp.csc_array(np.float32(X)),
     ]
     KINDS = SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC, LinearSVR, PrimalSVC
     for form, (rows, width, classes) in itertools.product(FORMS, [(40, 3, 2), (450, 170, 8)]):
@@ -49,17 +50,21 @@ EVERYTHING = """
         dump_svmlight_file(X, y, file := io.BytesIO())
         load_svmlight_file(io.BytesIO(file.getvalue()))
         kernels.spectrum(kernels.Laplacian() * kernels.Sigmoid(), X), l1_min_c(X, y)
-        LinearSVC(penalty="l1", max_iter=5).fit(X, y), PrimalSVC(solver="sgd").partial_fit(X, y, np.unique(y))
+        LinearSVC(penalty="l1", max_iter=5).fit(X, y)
+        PrimalSVC(solver="sgd").partial_fit(X, y, np.unique(y))
         GridSearch(SVC(), {"C": [1, 10]}, cv=2).fit(X, y)
     X, y = blobs(3000, 4, sep=0.5)
     gram = frozen(np.float32(X @ X.T))
     SVC(kernel="precomputed").fit(gram, y).predict(gram)
-    for kernel in "poly", "exponential", lambda A, B: A @ B.T, kernels.Compiled(lambda x, z: x[0] * z[0]):
+    compiled = kernels.Compiled(lambda x, z: x[0] * z[0])
+    for kernel in "poly", "exponential", lambda A, B: A @ B.T, compiled:
         NuSVC(kernel=kernel, nu=0.8, max_iter=3000).fit(X, y).predict(X)
     for C, rows in itertools.product([1e2, 1e6], [600, 3000]):
         SVC(C=C).fit(X[:rows, :2], y[:rows])
     X, y = blobs(12_000, 3, sep=0.1)
     SVR(gamma=20, max_time=60).fit(X, y).predict(X)
+    from fastsvm.svmutil import svm_predict, svm_train
+    svm_predict(y[:99], X[:99], svm_train(y[:99], X[:99], "-b 1"), "-b 1")
     to_sklearn(from_sklearn(to_sklearn(SVC().fit(X[:99], y[:99]))))
 """
 COMPILES = """

@@ -1,0 +1,61 @@
+"""Which candidates can share work, and in what order."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Hashable, Iterable, Mapping
+from typing import TypeAlias
+
+from fastsvm._estimators.base import Fitted
+from fastsvm._estimators.kernel_machine import KernelMachine
+from fastsvm._estimators.rules import RULES
+from fastsvm._parameters import Parameters
+
+#: Parameters that leave the kernel alone, each with the sign that orders fits from easy to hard.
+_PATH = {"epsilon": -1, "nu": -1, "C": 1}
+
+#: Estimators by their number in the grid.
+Candidates: TypeAlias = dict[int, Fitted]
+
+
+def is_pipeline(estimator: object) -> bool:
+    """Whether it is one of scikit-learn's, which it cannot be unless that is loaded."""
+    return isinstance(estimator, getattr(sys.modules.get("sklearn.pipeline"), "Pipeline", ()))
+
+
+def last_step(estimator: Fitted) -> Fitted:
+    """Return what finally predicts."""
+    return last_step(estimator.steps[-1][1]) if is_pipeline(estimator) else estimator
+
+
+def shares_kernel_work(estimator: object) -> bool:
+    """Whether it is a kernel machine whose `fit` is ours, and so may be done another way."""
+    return isinstance(estimator, KernelMachine) and estimator.fit.__module__.startswith("fastsvm.")
+
+
+def key_of(changes: Iterable[tuple[str, object]]) -> Hashable:
+    """Return what is equal for equal settings. Objects from one list are the same objects."""
+    return frozenset(
+        (name, type(value), value if isinstance(value, (str, int, float)) else id(value))
+        for name, value in changes
+    )
+
+
+def _place_on_path(estimator: Fitted) -> list[float]:
+    values = ((name, getattr(estimator, name, 0)) for name in _PATH)
+    return [_PATH[name] * value if RULES[name].accepts(value) else 0.0 for name, value in values]
+
+
+def _numeric_gamma(path: Candidates) -> float:
+    gamma = getattr(next(iter(path.values())), "gamma", None)
+    return float(gamma) if isinstance(gamma, (int, float)) else 0.0
+
+
+def paths(estimators: Candidates, changes: Mapping[int, Parameters]) -> list[Candidates]:
+    """Put together the candidates whose `changes` agree on everything off the path."""
+    found: dict[Hashable, Candidates] = {}
+    for k in sorted(estimators, key=lambda k: _place_on_path(estimators[k])):
+        key = key_of(change for change in changes[k].items() if change[0] not in _PATH)
+        found.setdefault(key, {})[k] = estimators[k]
+    # A larger gamma usually takes longer, and the longest should start first.
+    return sorted(found.values(), key=lambda path: -_numeric_gamma(path))

@@ -1,0 +1,43 @@
+"""Candidates that share no kernel: each is fitted by its own `fit`, on the caller's own rows."""
+
+from __future__ import annotations
+
+import time
+
+from fastsvm._estimators.base import Fitted
+from fastsvm._estimators.linear_machine import LinearMachine, Starts, starting_from
+from fastsvm._parameters import clone
+from fastsvm._search.study import Raw, Study, Trial
+
+
+def fit_separately(
+    study: Study, split: int, estimators: dict[int, Fitted], training: Raw, judged: list[object]
+) -> list[Trial]:
+    """Fit in turn on one split, whose `judged_rows` have the features `judged`.
+
+    Linear machines that come together differ only in C or epsilon, so each starts from the last.
+    """
+    trials, starts = [], Starts()
+    for candidate, estimator in estimators.items():
+        trials.append(trial := Trial(candidate, split))
+        estimator, started = clone(estimator), time.perf_counter()
+        try:
+            if isinstance(estimator, LinearMachine) and type(estimator).__module__ == "fastsvm":
+                with starting_from(estimator, starts):
+                    estimator.fit(training.X, training.y, **training.metadata)  # type: ignore[attr-defined]
+            else:
+                estimator.fit(training.X, training.y, **training.metadata)
+        except Exception as error:  # a user's estimator may raise anything
+            trial.fail(error)
+            continue
+        trial.fit_seconds = time.perf_counter() - started
+        study.judge_trial(trial, estimator, lambda place, _: judged[place])
+    return trials
+
+
+def evaluate_separately(study: Study, split: int, estimators: dict[int, Fitted]) -> list[Trial]:
+    """Run a task of such candidates."""
+    assert study.raw is not None
+    train = study.splits[split][0]
+    judged = [study.raw.features(rows, train) for rows in study.judged_rows(split)]
+    return fit_separately(study, split, estimators, study.raw.training(train), judged)

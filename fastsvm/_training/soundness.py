@@ -1,0 +1,92 @@
+"""Signs that a model is probably bad although its fit converged, each with its cure."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastsvm._data.given import Unchecked
+from fastsvm._data.matrix import Samples
+from fastsvm._data.statistics import column_ranges
+from fastsvm._gram.whole import gram_block
+from fastsvm._model.kernel_model import KernelModel
+from fastsvm._training.advice import DWARFS, scaling_advice
+
+_SAMPLE_ROWS, _SAMPLE_VECTORS = 100, 20_000  # 16 MB of kernel values
+_NEARLY_ALL = 0.8  # of the rows; noisy classes and narrow tubes reach it too, so it is only a hint
+_ALONE = 0.02  # a row's kernel with its nearest neighbour, over its own: too little to learn from
+_CONSTANT = 0.01  # the spread of the kernel's values, over their size
+_FLAT = 0.5  # of the margin or of the targets' spread, within which the decision values all lie
+_LARGE_TARGET = 10.0  # times C, so that it takes ten support vectors to move one standard deviation
+
+
+def _spaced(count: int, most: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, most)).astype(np.int64)
+
+
+def _kernel_advice(model: KernelModel, X: Samples, rows: int, is_flat: bool) -> str | None:
+    """Judge the kernel by a block among the support vectors."""
+    vectors = model.vectors[_spaced(len(model.support), _SAMPLE_VECTORS)]
+    matrix, sample = model.kernel.prediction_matrix(vectors), _spaced(len(vectors), _SAMPLE_ROWS)
+    gram, share = gram_block(matrix, sample, np.arange(len(vectors)), 1), len(model.support) / rows
+    if is_flat and gram.std() < _CONSTANT * abs(gram.mean()):
+        return (
+            f"The kernel is nearly constant (its values lie within {np.ptp(gram):.2g} of each "
+            "other), so the model hardly depends on X. Raise gamma, or use gamma='scale'."
+        )
+    own = gram[np.arange(len(sample)), sample].copy()
+    gram[np.arange(len(sample)), sample] = 0
+    if share >= _NEARLY_ALL and np.mean(gram.max(axis=1) < _ALONE * own) > 0.5:
+        cure = scaling_advice(X) or "Scale the features, or lower gamma."
+        return (
+            f"{share:.0%} of the rows are support vectors, and the kernel is nearly 0 between most "
+            f"of them and any other, so the model only memorises. {cure}"
+        )
+    return None
+
+
+def _dwarfing_advice(X: Samples) -> str | None:
+    columns, least, greatest = column_ranges(X)
+    ranges = greatest - least
+    others = np.sort(ranges[ranges > 0])[:-1]
+    if not len(others) or ranges.max() <= DWARFS * np.median(others):
+        return None
+    return (
+        f"Column {columns[ranges.argmax()]} spans {ranges.max():.3g}, and the usual column "
+        f"{np.median(others):.3g}, so the kernel ignores most features. Scale them, for example "
+        "with StandardScaler."
+    )
+
+
+def _target_advice(model: KernelModel, spread: float, weight: float, is_flat: bool) -> str | None:
+    assert model.training is not None
+    C, epsilon = model.training.formulation.C, model.training.formulation.epsilon
+    cure = "Scale y, for example with TransformedTargetRegressor and StandardScaler"
+    if is_flat and spread > _LARGE_TARGET * C * weight:
+        return (
+            f"The targets' standard deviation, {spread:.3g}, is far beyond what C={C:g} can reach, "
+            f"so the predictions hardly vary. {cure}, or raise C to about that size."
+        )
+    if is_flat and 0 < spread < epsilon:
+        return (
+            f"The targets' standard deviation, {spread:.3g}, is below epsilon={epsilon:g}, so the "
+            f"tube holds nearly all of them. {cure}, or lower epsilon."
+        )
+    return None
+
+
+def model_advice(
+    model: KernelModel, task: str, X: Samples, y: np.ndarray, weights: np.ndarray
+) -> list[str]:
+    """Return what seems wrong with a model of this checked training data."""
+    used, found = np.flatnonzero(weights), []
+    sample = X[used[np.random.default_rng(0).permutation(len(used))[:_SAMPLE_ROWS]]]
+    variation = model.apply(Unchecked(sample), lambda values: values, 1).std(axis=0).max()
+    scale = float(y[used].std()) if task == "regressor" else 1.0
+    if task == "outlier_detector":
+        scale = _CONSTANT * float(np.abs(model.intercept).max())
+    is_flat = bool(variation < _FLAT * scale)
+    if model.kernel.has_vectors and not model.kernel.is_linear and len(model.support) > 2:
+        found.append(_kernel_advice(model, X, len(used), is_flat) or _dwarfing_advice(X))
+    if task == "regressor":
+        found.append(_target_advice(model, scale, float(weights[used].mean()), is_flat))
+    return [line for line in found if line]
