@@ -11,7 +11,7 @@ from fastsvm._parameters import sklearn_settings
 _MOST_CHARACTERS = 300  # of one cell, so that thousands of features do not flood the page
 #: The header and the body, before and after a fit. Styles are inline, so that none can leak.
 _COLOURS = {False: ("#ffe0b3", "#fff5e6"), True: ("#d4ebff", "#f0f8ff")}
-_CELL = "padding:.15em .6em;text-align:left;color:#000;background:none;overflow-wrap:anywhere"
+_CELL = "padding:.15em .6em;text-align:left;color:#000;background:none;overflow-wrap:break-word"
 
 
 class Section(NamedTuple):

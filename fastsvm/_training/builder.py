@@ -16,6 +16,7 @@ from fastsvm._solver.problem import Work
 from fastsvm._training.pair_index import PairIndex, PairRun
 from fastsvm._training.spec import TrainingSet
 
+_MOST_GROWTH = 1.3  # of a problem by held-out rows; beyond this, predicting them is cheaper
 _COPIES_FROM_CLASSES = 5  # with so many pairs, variables are better made once and copied
 
 
@@ -54,6 +55,15 @@ class ModelBuilder:
         self.is_warm = previous is not None
         #: The problems of each pair: its own, then one for each fold.
         self.problem_count = 1 if data.folds is None else 1 + FOLDS
+
+    def wanted_rows(self) -> np.ndarray:
+        """Return what is positive at the rows that need variables."""
+        if self._held_out is None or len(self.data.classes) > 2:
+            return self.data.weights
+        wanted = self.data.weights.copy()
+        wanted[self._held_out] = 1
+        is_cheap = np.count_nonzero(wanted) <= _MOST_GROWTH * np.count_nonzero(self.data.weights)
+        return wanted if is_cheap else self.data.weights
 
     def begin(self, index: PairIndex) -> None:
         """Allocate for the pairs of `index`."""

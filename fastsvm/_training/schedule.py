@@ -31,8 +31,8 @@ def solve_pairs(
     matrix: KernelMatrix, builders: Sequence[ModelBuilder], settings: Settings, monitor: Monitor
 ) -> None:
     """Solve every builder's problems. Those of one pair go in turn, and share kernel rows."""
-    weights = functools.reduce(np.maximum, [builder.data.weights for builder in builders])
-    index = PairIndex(builders[0].data, weights)
+    used = functools.reduce(np.maximum, [builder.wanted_rows() for builder in builders])
+    index = PairIndex(builders[0].data, used)
     most_rows = int(index.row_counts.max())
     if most_rows * builders[0].formulation.variables_per_row >= LARGE:
         matrix = narrowed(matrix, most_rows)

@@ -13,7 +13,7 @@ from fastsvm._training.advice import DWARFS, scaling_advice
 
 _SAMPLE_ROWS, _SAMPLE_VECTORS = 100, 20_000  # 16 MB of kernel values
 _NEARLY_ALL = 0.8  # of the rows; noisy classes and narrow tubes reach it too, so it is only a hint
-_ALONE = 0.02  # a row's kernel with its nearest neighbour, over its own: too little to learn from
+_ALONE = 0.15  # a row's kernel with its nearest neighbour, over its own: too little to learn from
 _CONSTANT = 0.01  # the spread of the kernel's values, over their size
 _FLAT = 0.5  # of the margin or of the targets' spread, within which the decision values all lie
 _LARGE_TARGET = 10.0  # times C, so that it takes ten support vectors to move one standard deviation
