@@ -43,6 +43,24 @@ PATHS = {
         "a9a ijcnn1-nu cadata",
     ),
     "a narrow kernel's neighbourhoods": ("_gram.narrow._PAYS_FROM", math.inf, "fit", "covtype-30k"),
+    "shrinking": (
+        "_solver.active_set.ActiveSet.is_worth_shrinking",
+        lambda *_: False,
+        "fit",
+        "cadata ijcnn1",
+    ),
+    "the proximal method": (
+        "_solver.stopping.StoppingRule.is_due_for_proximal",
+        lambda *_: False,
+        "fit",
+        "ijcnn1-linear cadata-linear",
+    ),
+    "vectors of weights": (
+        "_gram.expansion._ABREAST_FROM_LINES",
+        math.inf,
+        "predict",
+        "letter sector",
+    ),
     "repeated rows": (
         "_gram.kernel_matrix.representatives",
         lambda X: np.arange(len(X)),

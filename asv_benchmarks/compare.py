@@ -116,7 +116,8 @@ def report(name, results, peers):
 
 
 def summarise(everything):
-    for title, group in ("the eleven", workloads.ELEVEN), ("the harder", workloads.HARDER):
+    groups = {"the eleven": workloads.ELEVEN, "the harder": workloads.HARDER}
+    for title, group in (groups | {"all": workloads.WORKLOADS}).items():
         found = [everything[name]["fastsvm"] for name in group if name in everything]
         for job in ("fit", "predict") if found else ():
             ratios = [results[f"{job}_ratio"] for results in found]
@@ -127,7 +128,7 @@ def summarise(everything):
 def draw(everything, path):
     from matplotlib.figure import Figure
 
-    ax, places = Figure((8, 4.5), layout="constrained").subplots(), np.arange(len(everything))
+    ax, places = Figure((8, 7), layout="constrained").subplots(), np.arange(len(everything))
     for job, shift in ("fit", -0.2), ("predict", 0.2):
         ratios = [results["fastsvm"][f"{job}_ratio"] for results in everything.values()]
         ax.bar_label(ax.barh(places + shift, ratios, 0.4, label=job), fmt=" %.1f", fontsize=8)

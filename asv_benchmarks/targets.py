@@ -12,37 +12,81 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 import timeit
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import scipy.sparse
-from benchmarks import hot_loops, resources, workloads
+from benchmarks import hot_loops, workloads
 from benchmarks.timing import best_time
 from sklearn import datasets, svm
 
 import fastsvm
-from fastsvm._runtime.threads import run_tasks
+from fastsvm._runtime import threads
 
 FASHION = "/usr/share/datasets/fashion-mnist/train-{}-ubyte.gz"
 PIXELS = {"C": 10, "gamma": 0.01}
 
 
-def start_up():
-    def seconds(script, folder):
-        env = {**os.environ, "NUMBA_CACHE_DIR": folder}
-        return timeit.timeit(
-            lambda: subprocess.run([sys.executable, "-c", script], env=env, check=True), number=1
-        )
+_SCRIPT = """
+import pickle, sys
+import numpy as np
+import {library}
+X, y = np.random.RandomState(0).randn(300, 5), np.arange(300) % 3
+if sys.argv[1] == "fit":
+    pickle.dump(model := {library}.SVC().fit(X, y), open(sys.argv[2], "wb"))
+else:
+    model = pickle.load(open(sys.argv[2], "rb"))
+model.predict(X)
+"""
 
-    ours = resources.FIRST_PREDICTION
-    theirs = ours.replace("fastsvm", "sklearn.svm")
+
+def _run(cache, *arguments):
+    """Return the seconds and the output of a fresh Python that keeps machine code in `cache`."""
+    env, started = {**os.environ, "NUMBA_CACHE_DIR": cache}, timeit.default_timer()
+    done = subprocess.run([sys.executable, *arguments], env=env, check=True, capture_output=True)
+    return timeit.default_timer() - started, done.stdout.decode()
+
+
+def start_up():
+    def seconds(library, job, caches):
+        script = "-c", _SCRIPT.format(library=library), job, f"{folder}/{library}.pickle"
+        return min(_run(f"{folder}/{job}{cache}", *script)[0] for cache in caches)
+
     with tempfile.TemporaryDirectory() as folder:
-        cold = min(seconds(ours, f"{folder}/{k}") for k in range(3))
-        warm, peer = (min(seconds(s, f"{folder}/0") for _ in range(3)) for s in (ours, theirs))
-    print(f"first prediction: cold {cold:.1f} s, warm {warm:.2f} s, scikit-learn {peer:.2f} s")
+        for job in "fit", "load":
+            cold, warm = seconds("fastsvm", job, "abc"), seconds("fastsvm", job, "aaa")
+            peer = seconds("sklearn.svm", job, "aaa")
+            print(
+                f"{job} and predict: cold {cold:.2f} s, warm {warm:.2f} s, scikit-learn {peer:.2f} s"
+            )
+
+
+_TIMES = """
+import sys; sys.path.insert(0, sys.argv[1])
+import fastsvm
+from benchmarks import timing, workloads
+for name in workloads.ELEVEN:
+    X, y, test, _ = workloads.load(name)
+    fit, model = timing.best_time(lambda: workloads.build(name, fastsvm).fit(X, y), 1.5)
+    print(fit, timing.best_time(lambda: model.predict(test), 0.5)[0])
+"""
+
+
+def portable():
+    """The portable code's times over the native code's, on the eleven workloads."""
+    times = []
+    for flags in ["--portable"], []:
+        with tempfile.TemporaryDirectory() as cache:
+            print(_run(cache, "-m", "fastsvm", "compile", *flags)[1], end="")
+            printed = _run(cache, "-c", _TIMES, str(Path(__file__).parent))[1]
+            times.append(np.array(printed.split(), float).reshape(-1, 2))
+    ratios = times[0] / times[1]
+    print("fit, predict: mean", np.exp(np.log(ratios).mean(axis=0)), "worst", ratios.max(axis=0))
 
 
 def latency():
@@ -68,29 +112,36 @@ def rates():
         print(f"{precision} rows of 784 features: {ours:.0f} GFLOP/s a core, BLAS {blas:.0f}")
 
 
-def _rows_on(threads):
-    """Return an action that shares two lots of kernel rows, which need nothing of each other."""
-    lots = hot_loops.QuickKernelRows(), hot_loops.QuickKernelRows()
-    for lot in lots:
-        lot.setup("784", "float32")
-    return lambda: run_tasks(lambda lot: [lot.time_batch() for _ in range(100)], lots, threads)
+def _serial_seconds(model, X, y):
+    """Return the time of a fit, and the part of it in which no job was shared between threads."""
+    shared, work, main = [], threads._Job.work, threading.get_ident()
+
+    def timed_work(job):
+        started = timeit.default_timer()
+        work(job)
+        if threading.get_ident() == main:
+            job.finish()
+            shared.append(timeit.default_timer() - started)
+
+    with mock.patch.object(threads._Job, "work", timed_work):
+        seconds = timeit.timeit(lambda: model.fit(X, y), number=1)
+    return seconds, seconds - sum(shared)
 
 
-def threads_and_shrinking():
-    """The ceiling is what the machine gives work with no serial part, in the same rounds."""
-    yardsticks = [_rows_on(threads) for threads in (2, 1)]
-    for name in workloads.real_names(workloads.data_folder()):
+def thread_gains():
+    """Name workloads to run only those. The figure for 16 cores is Amdahl's prediction."""
+    named = [name for name in sys.argv if name in workloads.WORKLOADS | workloads.LARGE]
+    for name in named or workloads.real_names(workloads.data_folder()):
         X, y, *_ = workloads.load(name)
-        models = [
-            workloads.build(name, fastsvm, **change)
-            for change in ({}, {"n_jobs": 1}, {"shrinking": False})
-        ]
-        actions = [partial(model.fit, X, y) for model in models] + yardsticks
-        rounds = [[best_time(action, 0.05)[0] for action in actions] for _ in range(15)]
-        usual, alone, unshrunk, rows_shared, rows_alone = np.min(rounds, axis=0)
+        two, one = (workloads.build(name, fastsvm, n_jobs=n_jobs) for n_jobs in (2, 1))
+        rounds, end = [], timeit.default_timer() + 4
+        while not rounds or timeit.default_timer() < end:
+            rounds.append([*_serial_seconds(two, X, y), _serial_seconds(one, X, y)[0]])
+        shared, serial, alone = np.min(rounds, axis=0)
+        share = min(serial / alone, 1.0)
         print(
-            f"{name}: threads gain {alone / usual:.2f}x (ceiling {rows_alone / rows_shared:.2f}x),",
-            f"shrinking {unshrunk / usual:.2f}x",
+            f"{name}: {shared:.3g} s, two threads gain {alone / shared:.2f}x, serial {share:.0%},",
+            f"predicted for 16 cores {1 / (share + (1 - share) / 16):.1f}x",
             flush=True,
         )
 
@@ -174,6 +225,6 @@ def scale():
 
 
 if __name__ == "__main__":
-    for section in start_up, latency, rates, threads_and_shrinking, scale:
+    for section in start_up, portable, latency, rates, thread_gains, scale:
         if section.__name__ in sys.argv or len(sys.argv) == 1:
             section()
