@@ -62,7 +62,7 @@ def start_up():
             cold, warm = seconds("fastsvm", job, "abc"), seconds("fastsvm", job, "aaa")
             peer = seconds("sklearn.svm", job, "aaa")
             print(
-                f"{job} and predict: cold {cold:.2f} s, warm {warm:.2f} s, scikit-learn {peer:.2f} s"
+                f"{job}, predict: cold {cold:.2f} s, warm {warm:.2f} s, scikit-learn {peer:.2f} s"
             )
 
 

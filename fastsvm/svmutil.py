@@ -94,7 +94,13 @@ class svm_parameter:
 
     def parse_options(self, options: str | Sequence[object] | None) -> None:
         """Take these options, and the defaults of all others."""
-        flags = _parsed(options, TRAINING_FLAGS)
+        self._take(_parsed(options, TRAINING_FLAGS))
+
+    def set_to_default_values(self) -> None:
+        """Forget all options."""
+        self.parse_options(None)
+
+    def _take(self, flags: Flags) -> None:
         vars(self).update({field: flags[flag] for flag, field in _FIELD_OF.items()})
         self.cross_validation, self.nr_fold = flags["-v"] is not None, flags["-v"] or 0
         self.weight_label, self.weight = list(flags["-wi"]), list(flags["-wi"].values())
@@ -137,18 +143,16 @@ class svm_model:
 
     Attributes
     ----------
-    nr_class, l, label, nSV, rho, probA, probB, sv_coef, param
+    nr_class, l, label, nSV, rho, probA, probB, sv_coef, sv_indices, param
         As in LIBSVM, but as lists.
     """
 
     def __init__(
         self, stored: LibsvmModel, rows: np.ndarray | None = None, flags: Flags | None = None
     ) -> None:
-        self._stored, self._rows, lines = stored, rows, header_lines(stored)
+        self._stored, lines = stored, header_lines(stored)
         self.param, self.nr_class, self.l = svm_parameter(), lines["nr_class"], lines["total_sv"]
-        vars(self.param).update(
-            {_FIELD_OF[k]: v for k, v in (flags or {}).items() if k in _FIELD_OF}
-        )
+        self.param._take(flags or self.param._flags())
         vars(self.param).update({k: lines[k] for k in ("degree", "gamma", "coef0") if k in lines})
         self.param.svm_type = SVM_TYPES.index(stored.svm_type)
         self.param.kernel_type = list(KERNEL_TYPES).index(lines["kernel_type"])
@@ -156,6 +160,7 @@ class svm_model:
             np.asarray(lines.get(key, [])).tolist()
             for key in ("label", "nr_sv", "rho", "probA", "probB")
         )
+        self.sv_indices = [0] * self.l if rows is None else (rows + 1).tolist()
         self.sv_coef = stored_vectors(stored)[0].T.tolist()
 
     def get_svm_type(self) -> int:
@@ -176,7 +181,7 @@ class svm_model:
 
     def get_sv_indices(self) -> list[int]:
         """Return their rows in the training data, from 1, or zeros for a loaded model."""
-        return [0] * self.l if self._rows is None else (self._rows + 1).tolist()
+        return list(self.sv_indices)
 
     def get_sv_coef(self) -> list[tuple[float, ...]]:
         """Return each one's coefficients against the other classes."""

@@ -120,3 +120,9 @@ def test_views_need_no_scikit_learn():
         print("best_score_" in search._repr_html_(), "classes_" in best._repr_html_())
     """
     assert run_python(code) == "True True\n"
+
+
+@pytest.mark.parametrize("kernel", ["sigmoid", "poly"])
+def test_nearly_orthogonal_rows_are_sound_under_a_kernel_of_dot_products(kernel):
+    X = np.c_[np.eye(200), 0.35 * (y := np.arange(200) % 2)]
+    assert diagnose(SVC(kernel=kernel, degree=1).fit(X, y), X, y).advice == ()

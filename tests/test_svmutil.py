@@ -120,6 +120,9 @@ def test_parameters_are_attributes():
     assert (max(model.sv_coef[0]), min(model.sv_coef[0])) == (1.5, -0.5)
     assert (problem.l, problem.n, model.param.C, model.param.kernel_type) == (90, 4, 0.5, 0)
     assert " C: 0.5" in str(parameter)
+    assert ours.svm_train(problem, model.param).sv_coef == model.sv_coef
+    parameter.set_to_default_values()
+    assert (parameter.C, parameter.nr_weight) == (1, 0)
 
 
 def test_reading_scaling_and_evaluating(theirs):

@@ -175,6 +175,11 @@ class Rows:
                 f"X has 0 {what} (shape={self.shape}) while a minimum of 1 is required."
             )
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether its runs are sparse rows."""
+        return type(self._X) is not np.ndarray
+
     def run(self, start: int, stop: int) -> Matrix:
         """Return the rows from `start` up to `stop`, which may share memory with the caller's."""
         X = self._X

@@ -50,6 +50,8 @@ class Given:
 class Unchecked:
     """Has the methods of `Rows`, for samples whose values are the kernel function's business."""
 
+    is_sparse = False  # as far as is known
+
     def __init__(self, samples: Samples) -> None:
         if len(samples) == 0:
             raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")

@@ -137,9 +137,15 @@ class LinearMachine(Estimator):
 
 
 @contextlib.contextmanager
-def starting_from(estimator: LinearMachine, starts: Starts) -> Iterator[None]:
-    """Have a fit begin at `starts`, which are from the same data, and leave its own there."""
-    vars(estimator)["_starts"] = starts if hasattr(estimator, "dual") else False
+def starting_from(estimator: object, starts: Starts) -> Iterator[None]:
+    """Have a fit begin at `starts`, which are from the same data, and leave its own there.
+
+    Only `LinearSVC` and `LinearSVR` themselves can, since a subclass may change the data.
+    """
+    if not (type(estimator).__module__ == "fastsvm" and hasattr(estimator, "dual")):
+        yield
+        return
+    vars(estimator)["_starts"] = starts
     try:
         yield
     finally:

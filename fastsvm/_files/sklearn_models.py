@@ -75,22 +75,27 @@ def _converted(
 ) -> Any:
     from sklearn.pipeline import Pipeline
 
-    def holds_some(step: Any) -> bool:
-        inner = step.get_params().values() if hasattr(step, "get_params") else ()
-        return any(isinstance(part, kinds) for part in (step, *inner))
+    converted = []
 
     def each(step: Any) -> Any:
         if isinstance(step, Pipeline):
             twin = copy.copy(step)
             twin.steps = [(name, each(inner)) for name, inner in step.steps]
             return twin
-        return convert(step) if isinstance(step, kinds) else copy.deepcopy(step)
+        if isinstance(step, kinds):
+            converted.append(step)
+            return convert(step)
+        inner = step.get_params().values() if hasattr(step, "get_params") else ()
+        if any(isinstance(part, Estimator) for part in inner) and Estimator in kinds:
+            raise TypeError(f"The fastsvm model inside {type(step).__name__} cannot be converted.")
+        return copy.deepcopy(step)
 
-    if not (isinstance(fitted, (Pipeline, *kinds)) and holds_some(fitted)):
+    twin = each(fitted) if isinstance(fitted, (Pipeline, *kinds)) else None
+    if not converted:
         hint = " Pass its best_estimator_." * hasattr(fitted, "best_estimator_")
-        found = type(fitted).__name__ + " that has none" * isinstance(fitted, Pipeline)
+        found = type(fitted).__name__ + " that has none as a step" * isinstance(fitted, Pipeline)
         raise TypeError(f"Expected a model of {source} or a Pipeline with one, not {found}.{hint}")
-    return each(fitted)
+    return twin
 
 
 def _twin(source: Any, kind: type) -> Any:
@@ -134,11 +139,17 @@ def _kernel_model(theirs: State, ours: KernelMachine) -> KernelModel:
         vectors = np.empty((0, 0))
     else:
         stored = theirs["support_vectors_"]
-        vectors = check_matrix(stored.copy()) if len(support) else np.empty((0, shape[1]))
+        vectors = np.empty((0, shape[1]))
+        if len(support):
+            vectors = check_matrix(stored.copy())
+        elif theirs["_sparse"]:
+            vectors = Csr.from_dense(vectors)
         kernel = kernel.resolved(vectors)
     sigmoids, classes = None, len(theirs.get("classes_", ()))
     if len(theirs["_probA"]):
         sigmoids = np.column_stack([theirs["_probA"], theirs["_probB"] * _sign(classes)])
+    if classes and len(theirs["_n_support"]) != classes:
+        raise ValueError("A class of this model had no weight, which garbles its labels. Fit anew.")
     dual = densified(theirs["dual_coef_"]) if len(support) else np.empty((max(classes - 1, 1), 0))
     return KernelModel(
         kernel=kernel,

@@ -237,11 +237,13 @@ class StoredCopy(StoredMatrix):
             original = copy.copy(original)
             original.diagonal = gram.diagonal()[places]
         self.diagonal, self.kernel_norms = original.diagonal, original.kernel_norms
-        self.rounding, self._original = original.rounding, original
+        self.rounding, self._original, self._ids = original.rounding, original, ids
 
     @built_once
     def representatives(self) -> np.ndarray:
-        return self._original.representatives
+        same, held = self._original.representatives, np.arange(len(self.X))
+        held[same[self._ids]] = self._ids  # the original's own choice may not be among them
+        return held[same]
 
     @property
     def features(self) -> Matrix | Narrow | None:

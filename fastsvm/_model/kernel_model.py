@@ -199,11 +199,11 @@ class KernelModel:
         error = np.zeros(len(self.intercept))
         for members, pairs in self._coefficients_by_class():
             error[pairs] += np.abs(self.dual_coef[:, members]).sum(axis=1)
+        size = matrix.largest_norm
+        if matrix.dtype == FLOAT64 or not 1e-20 < 2 * matrix.rounding * size * error.max() < 0.3:
+            return None  # below, the coefficients themselves would leave float32's range
         expansion = self._expand(matrix)
-        error *= (
-            2 * matrix.rounding + expansion.rounding * matrix.largest_norm
-        ) * matrix.largest_norm
-        return (expansion, error) if matrix.dtype != FLOAT64 and error.max() < 0.3 else None
+        return expansion, error * (2 * matrix.rounding + expansion.rounding * size) * size + 1e-30
 
     def _joined(self, sums: np.ndarray) -> np.ndarray:
         if len(self.intercept) == 1:
@@ -250,5 +250,7 @@ class KernelModel:
         if signs_only and rows.shape[0] * len(self.support) > _ROUGH_FROM_ENTRIES and self._rough:
             length = min(self._buffered_rows, self._rough[0].task_rows)
             return stream(rows, self._signs, finish, length, n_jobs)
-        n_jobs = 1 if self.kernel.holds_gil else n_jobs
+        # BLAS has threads of its own, and its last bits depend on how the rows are cut up.
+        if self.kernel.holds_gil or (self._uses_hyperplanes and not rows.is_sparse):
+            n_jobs = 1
         return stream(rows, self._values, finish, self._run_length, n_jobs)

@@ -21,7 +21,7 @@ from fastsvm._search.candidates import Candidates, is_pipeline, key_of, paths, s
 from fastsvm._search.evaluation import evaluate
 from fastsvm._search.metadata import by_stage
 from fastsvm._search.separate_fits import fit_separately
-from fastsvm._search.study import Raw, Study, Trial
+from fastsvm._search.study import Raw, Study, Trial, fresh_for
 from fastsvm._solver.problem import Settings
 
 
@@ -74,7 +74,7 @@ class _Fold:
             self._head.fit_transform(given.X, given.y, **early), given.y, late, False
         )
         self._given = [outer.raw.features(rows, train) for rows in outer.judged_rows(split)]
-        self.judged = [_transformed(self._head, X) for X in self._given]
+        self.judged = [_transformed(self._head, fresh_for(pipeline, X)) for X in self._given]
         self.study = outer._replace(
             y=None if outer.y is None else outer.y[self._order],
             splits=[(np.arange(len(train)), np.arange(len(train), len(self._order)))],

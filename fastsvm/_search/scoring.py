@@ -17,7 +17,7 @@ from fastsvm._estimators.base import Fitted
 from fastsvm._estimators.scores import accuracy, labels_like
 from fastsvm._parameters import Parameters
 from fastsvm._search.metadata import Routed
-from fastsvm._search.study import metadata_of_rows, take_rows
+from fastsvm._search.study import fresh_for, metadata_of_rows, take_rows
 
 #: Takes a fitted estimator, X, y, and weights or None.
 Scorer = Callable[[Any, Any, Any, Any], float]
@@ -174,12 +174,19 @@ class Judge:
         if self._routed.scorer is not None:
             metadata = metadata_of_rows(self._routed.score, rows, self._count)
             return _by_name(
-                _users_score(partial(self._routed.scorer, **metadata), model, X, given_y, None)
+                _users_score(
+                    partial(self._routed.scorer, **metadata),
+                    model,
+                    fresh_for(model, X),
+                    given_y,
+                    None,
+                )
             )
         verdict: Parameters = {}
         for name, scorer in self.scorers.items():
             try:
-                value = scorer(model, X, y if scorer in OWN_SCORERS else given_y, weights)
+                truth = y if scorer in OWN_SCORERS else given_y
+                value = scorer(model, fresh_for(model, X), truth, weights)
                 verdict |= {name: float(value)} if name else _by_name(value)
             except Exception as error:  # the other metrics still count
                 if not name:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 
 from fastsvm._estimators.base import Fitted
-from fastsvm._estimators.linear_machine import LinearMachine, Starts, starting_from
+from fastsvm._estimators.linear_machine import Starts, starting_from
 from fastsvm._parameters import clone
-from fastsvm._search.study import Raw, Study, Trial
+from fastsvm._search.study import Raw, Study, Trial, fresh_for
 
 
 def fit_separately(
@@ -22,11 +22,8 @@ def fit_separately(
         trials.append(trial := Trial(candidate, split))
         estimator, started = clone(estimator), time.perf_counter()
         try:
-            if isinstance(estimator, LinearMachine) and type(estimator).__module__ == "fastsvm":
-                with starting_from(estimator, starts):
-                    estimator.fit(training.X, training.y, **training.metadata)  # type: ignore[attr-defined]
-            else:
-                estimator.fit(training.X, training.y, **training.metadata)
+            with starting_from(estimator, starts):
+                estimator.fit(fresh_for(estimator, training.X), training.y, **training.metadata)
         except Exception as error:  # a user's estimator may raise anything
             trial.fail(error)
             continue

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastsvm._data.given import Given
 from fastsvm._data.matrix import MatrixLike, as_dense
-from fastsvm._estimators.base import Fitted
+from fastsvm._estimators.base import Estimator, Fitted
 from fastsvm._model.model_kernels import ModelKernel
 from fastsvm._parameters import Parameters
 from fastsvm._search.folds import Split
@@ -23,6 +23,11 @@ Judging: TypeAlias = Callable[[Fitted, MatrixLike, np.ndarray], Any]
 def take_rows(values: Any, rows: np.ndarray) -> Any:
     """Select rows of an array, a frame, a sparse matrix or a list, and keep its kind."""
     return None if values is None else Given(values)[rows].value
+
+
+def fresh_for(estimator: Fitted, X: MatrixLike) -> MatrixLike:
+    """Copy rows that will be used again, unless the estimator is ours: a step may work in place."""
+    return X if isinstance(estimator, Estimator) else take_rows(X, np.arange(len(Given(X))))
 
 
 def metadata_of_rows(metadata: Parameters, rows: np.ndarray, count: int) -> Parameters:

@@ -7,6 +7,8 @@ import numpy as np
 from fastsvm._data.given import Unchecked
 from fastsvm._data.matrix import Samples
 from fastsvm._data.statistics import column_ranges
+from fastsvm._gram.formula import measures
+from fastsvm._gram.layout import CUSTOM, DOT
 from fastsvm._gram.whole import gram_block
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm._training.advice import DWARFS, scaling_advice
@@ -35,7 +37,8 @@ def _kernel_advice(model: KernelModel, X: Samples, rows: int, is_flat: bool) -> 
         )
     own = gram[np.arange(len(sample)), sample].copy()
     gram[np.arange(len(sample)), sample] = 0
-    if share >= _NEARLY_ALL and np.mean(gram.max(axis=1) < _ALONE * own) > 0.5:
+    is_local = not measures(matrix.formula) & {DOT, CUSTOM}
+    if is_local and share >= _NEARLY_ALL and np.mean(gram.max(axis=1) < _ALONE * own) > 0.5:
         cure = scaling_advice(X) or "Scale the features, or lower gamma."
         return (
             f"{share:.0%} of the rows are support vectors, and the kernel is nearly 0 between most "

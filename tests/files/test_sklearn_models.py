@@ -10,6 +10,7 @@ import scipy.sparse
 import sklearn.svm
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -93,7 +94,9 @@ def test_precomputed_and_python_kernels(name, source, convert, target):
 def test_a_model_without_support_vectors(layout, source, convert, target):
     X, y = data_for("SVR")
     model = source.SVR(epsilon=100).fit(layout(X), y)
-    np.testing.assert_allclose(convert(model).predict(layout(X)), model.intercept_[0])
+    back = from_sklearn if convert is to_sklearn else to_sklearn
+    for twin in convert(model), back(convert(model)):
+        np.testing.assert_allclose(twin.predict(layout(X)), model.intercept_[0])
 
 
 @WAYS
@@ -142,6 +145,9 @@ def test_what_cannot_be_converted_is_named():
         (to_sklearn, fastsvm.SVC(kernel=kernels.RBF() + 1).fit(X, y), "no kernel"),
         (to_sklearn, fastsvm.PrimalSVC().fit(X, y), "no counterpart of PrimalSVC"),
         (to_sklearn, make_pipeline(StandardScaler()), "Pipeline that has none"),
+        (to_sklearn, make_pipeline(OneVsRestClassifier(fastsvm.SVC())), "inside OneVsRest"),
+        (from_sklearn, make_pipeline(OneVsRestClassifier(sklearn.svm.SVC())), "has none as a step"),
+        (from_sklearn, sklearn.svm.SVC().fit(X, np.arange(40) % 3, np.arange(40) % 3), "no weight"),
         (from_sklearn, subclass, "Mine is a subclass"),
         (from_sklearn, search, "best_estimator_"),
         (from_sklearn, fastsvm.SVC(), "model of sklearn.svm"),

@@ -273,3 +273,10 @@ if __name__ == "__main__":
 """)
     code = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
     assert run_python(code, str(tmp_path / "script.py")) == "True\n"
+
+
+@pytest.mark.parametrize("kind", [Pipeline, type("Own", (Pipeline,), {})])
+def test_a_step_that_works_in_place_spoils_no_later_candidate(kind):
+    model = kind([("scale", StandardScaler(copy=False)), ("svc", SVC(tol=1e-9))])
+    for scoring in None, "matthews_corrcoef", mean_value:
+        assert_same(model, {"svc__C": [0.1, 1, 10]}, X, y, scoring=scoring, refit=False)

@@ -8,6 +8,8 @@ import scipy.sparse
 
 import fastsvm
 from fastsvm import SVC
+from fastsvm._solver import driver
+from fastsvm._training import schedule
 from tests.reference import blobs, kkt_gap, plain_kernel
 
 
@@ -70,3 +72,27 @@ def test_one_skewed_entry_of_a_precomputed_kernel_is_found(i, j):
     gram[i, j] += 0.01
     with pytest.raises(ValueError, match=rf"not symmetric: K\[{min(i, j)}, {max(i, j)}\]"):
         SVC(kernel="precomputed").fit(gram, y)
+
+
+def test_a_repeat_of_an_unused_row_keeps_its_own_stored_entries(monkeypatch):
+    monkeypatch.setattr(driver, "LARGE", 0)
+    monkeypatch.setattr(schedule, "batch_limit", lambda _: 0)
+    (X, y), weights = blobs(600, 100, 5, sep=0.2), np.arange(600) >= 50
+    X[:50] = X[-50:]
+    assert kkt_gap(SVC().fit(X, y, weights), X, y, weights) <= 1.1e-3
+
+
+@pytest.mark.parametrize("C", [1e-44, 1e-30])
+def test_tiny_coefficients_vote_alike_in_any_batch(C):
+    X, y = blobs(1600, 20, 8)
+    model = SVC(C=C).fit(X, y)
+    by_parts = np.concatenate([model.predict(part) for part in np.split(X, 32)])
+    np.testing.assert_array_equal(model.predict(X), by_parts)
+
+
+def test_threads_change_no_bit_of_a_hyperplanes_values():
+    X, y = blobs(5000, 100, 3, sep=0.3)
+    model = SVC(kernel="linear", C=0.01, decision_function_shape="ovo").fit(X[:600], y[:600])
+    np.testing.assert_array_equal(
+        *(model.set_params(n_jobs=n).decision_function(X) for n in (1, 3))
+    )
