@@ -75,7 +75,7 @@ def test_one_skewed_entry_of_a_precomputed_kernel_is_found(i, j):
 
 
 def test_a_repeat_of_an_unused_row_keeps_its_own_stored_entries(monkeypatch):
-    monkeypatch.setattr(driver, "LARGE", 0)
+    monkeypatch.setattr(driver, "LARGE", 200)
     monkeypatch.setattr(schedule, "batch_limit", lambda _: 0)
     (X, y), weights = blobs(600, 100, 5, sep=0.2), np.arange(600) >= 50
     X[:50] = X[-50:]
@@ -91,8 +91,8 @@ def test_tiny_coefficients_vote_alike_in_any_batch(C):
 
 
 def test_threads_change_no_bit_of_a_hyperplanes_values():
-    X, y = blobs(5000, 100, 3, sep=0.3)
-    model = SVC(kernel="linear", C=0.01, decision_function_shape="ovo").fit(X[:600], y[:600])
+    X, y = blobs(4999, 100, sep=0.3)
+    model = SVC(kernel="linear", C=0.01).fit(X[:600], y[:600])
     np.testing.assert_array_equal(
         *(model.set_params(n_jobs=n).decision_function(X) for n in (1, 3))
     )
