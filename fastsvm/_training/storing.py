@@ -20,7 +20,7 @@ from fastsvm._training.pair_index import PairIndex
 
 _STORE_FROM_COST = 1.5  # nanoseconds an entry, from which a stored Gram matrix is faster
 _STORE_FROM_REUSE = 1.4  # times over that the pairs cover the matrix; they need only part of it
-#: A lone problem between these sizes repays it too, unless under a sixth of its rows are needed.
+#: Between these sizes one problem of wide rows repays it, unless under a sixth of them are needed.
 _FEW_ROWS, _SMALL_ROWS = 256, 2048
 #: The most for two groups. Smaller ones repeat more diagonal blocks; larger ones miss CPU caches.
 PART_BYTES = 2**26
@@ -48,7 +48,8 @@ def stored_parts(
         side = side or math.isqrt(min(room, PART_BYTES) // matrix.dtype.itemsize)
         reuse = np.square(index.row_counts, dtype=float).sum() / count**2 * min(models, 2)
         fits = side == count or side >= 2 * _CLASSES_A_GROUP * index.sizes.max()
-        repays = fits and (reuse > _STORE_FROM_REUSE or _FEW_ROWS < count == side <= _SMALL_ROWS)
+        is_small = _FEW_ROWS < count == side <= _SMALL_ROWS and not matrix.serves_single_rows
+        repays = fits and (reuse > _STORE_FROM_REUSE or is_small)
     if not repays:
         yield matrix, np.arange(len(index.sides)), settings
         return
