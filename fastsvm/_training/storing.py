@@ -20,8 +20,6 @@ from fastsvm._training.pair_index import PairIndex
 
 _STORE_FROM_COST = 1.5  # nanoseconds an entry, from which a stored Gram matrix is faster
 _STORE_FROM_REUSE = 1.4  # times over that the pairs cover the matrix; they need only part of it
-#: Between these sizes one problem of wide rows repays it, unless under a sixth of them are needed.
-_FEW_ROWS, _SMALL_ROWS = 256, 2048
 #: The most for two groups. Smaller ones repeat more diagonal blocks; larger ones miss CPU caches.
 PART_BYTES = 2**26
 _MOST_PYTHON_ROWS = 2500  # in a pair; beyond this, rows on demand repay their many calls
@@ -48,8 +46,7 @@ def stored_parts(
         side = side or math.isqrt(min(room, PART_BYTES) // matrix.dtype.itemsize)
         reuse = np.square(index.row_counts, dtype=float).sum() / count**2 * min(models, 2)
         fits = side == count or side >= 2 * _CLASSES_A_GROUP * index.sizes.max()
-        is_small = _FEW_ROWS < count == side <= _SMALL_ROWS and not matrix.serves_single_rows
-        repays = fits and (reuse > _STORE_FROM_REUSE or is_small)
+        repays = fits and reuse > _STORE_FROM_REUSE
     if not repays:
         yield matrix, np.arange(len(index.sides)), settings
         return
