@@ -241,9 +241,10 @@ class StoredCopy(StoredMatrix):
 
     @built_once
     def representatives(self) -> np.ndarray:
-        same, held = self._original.representatives, np.arange(len(self.X))
-        held[same[self._ids]] = self._ids  # the original's own choice may not be among them
-        return held[same]
+        """The first that is held, which the original's own choice may not be."""
+        same, first_held = self._original.representatives, np.full(len(self.X), len(self.X))
+        np.minimum.at(first_held, same[self._ids], self._ids)
+        return np.where(first_held[same] < len(same), first_held[same], same)
 
     @property
     def features(self) -> Matrix | Narrow | None:

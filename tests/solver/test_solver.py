@@ -1,3 +1,4 @@
+import threading
 import tracemalloc
 
 import numpy as np
@@ -99,8 +100,19 @@ def test_neither_threads_nor_the_cache_change_a_bit(features, layout, classes):
     )
 
 
-def test_the_caches_of_all_threads_share_cache_size():
+def test_the_caches_of_all_threads_share_cache_size(monkeypatch):
+    decompose, both, arrived = Solver._decompose, threading.Barrier(2), set()
+
+    def decompose_together(*arguments):
+        if threading.get_ident() not in arrived:  # so that both caches exist at once
+            arrived.add(threading.get_ident())
+            both.wait(120)
+        return decompose(*arguments)
+
+    monkeypatch.setattr(Solver, "_decompose", decompose_together)
+
     def peak(cache_size):
+        arrived.clear()
         tracemalloc.start()
         SVC(cache_size=cache_size, n_jobs=2).fit(X, y)
         found = tracemalloc.get_traced_memory()[1]
