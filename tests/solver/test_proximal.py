@@ -15,6 +15,7 @@ from fastsvm._solver.proximal import Proximal
 from tests.reference import MACHINES, blobs, data_for, kkt_gap, machine, solve_qp
 
 
+@pytest.mark.filterwarnings("ignore:Values in x were outside bounds")  # from older SciPy
 @pytest.mark.parametrize("groups", [1, 2])
 @pytest.mark.parametrize("seed", range(6))
 def test_alone_it_solves_the_general_problem_as_scipy_does(seed, groups):
