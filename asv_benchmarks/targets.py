@@ -2,10 +2,11 @@
 
     FASTSVM_DATA=FOLDER python asv_benchmarks/targets.py [SECTION ...]
 
-The `scale` section needs scikit-learn-intelex and Debian's dataset-fashion-mnist.
+The `scale` section needs Debian's dataset-fashion-mnist, and races intelex if it is there.
 """
 
 import gzip
+import importlib.util
 import multiprocessing
 import os
 import re
@@ -193,7 +194,7 @@ def _fit_at_scale(title, load, parameters, with_peer):
     print(f"{title}: {seconds:.3g} s, {vectors} vectors, peak {peak:.0f} MB of {allowed:.0f}")
     if len(model.classes_) == 2:
         print(f"  KKT gap {fastsvm.diagnose(model, X, y).kkt_gap:.2g}")
-    if with_peer:
+    if with_peer and importlib.util.find_spec("sklearnex"):
         from sklearnex.svm import SVC
 
         seconds, peer = best_time(lambda: SVC(**parameters).fit(X, y))
