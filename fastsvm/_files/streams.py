@@ -35,7 +35,10 @@ def read_bytes(source: PathOrFile, vet: Callable[[bytes, str], object]) -> bytes
     if not hasattr(source, "read"):
         with open(os.fspath(source), "rb") as file:
             return read_bytes(file, vet)
-    name, start = name_of(source), _read(source, _VETTED_BYTES)
+    name = name_of(source)
+    if not isinstance(source, io.IOBase):  # its `read` need not take a size
+        source = io.BytesIO(_read(source))
+    start = _read(source, _VETTED_BYTES)
     module: Any = gzip if start[:2] == b"\x1f\x8b" else bz2 if start[:3] == b"BZh" else None
     if module is None:
         return _vetted(source, start, name, vet)

@@ -9,6 +9,7 @@ import signal
 import struct
 import sys
 import tracemalloc
+import types
 import warnings
 from pathlib import Path
 
@@ -275,6 +276,17 @@ def test_the_look_at_the_first_bytes_passes_a_sound_file_wherever_it_ends(width,
     for shift in range(16):
         content = (" " * shift + row * (3000 // width)).encode(encoding)
         assert load_svmlight_file(io.BytesIO(content))[0].nnz == 3000
+
+
+@pytest.mark.parametrize("pack", [bytes, bytes.decode, gzip.compress], ids=["bytes", "str", "gz"])
+def test_a_source_needs_only_a_read_without_arguments(pack):
+    def source(content):
+        return types.SimpleNamespace(read=lambda: pack(content), name="download")
+
+    assert load_svmlight_file(source(b"1 1:2\n" * 3000), dense=True)[0].tolist() == [[2]] * 3000
+    assert load(source(MODEL)).decision_function([[3, 1]]).tolist() == [3]
+    with pytest.raises(ValueError, match="download"):
+        load_svmlight_file(source(b"1 1:two"))
 
 
 def test_a_compressed_file_of_many_members():
