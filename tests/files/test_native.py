@@ -140,7 +140,18 @@ def test_what_every_release_stored_still_opens(path):
         assert file.getvalue().split() == text.split()
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("v1/*.fastsvm")), ids=lambda p: p.stem)
+@pytest.mark.filterwarnings("error::UserWarning")  # as a guessed base would
+@pytest.mark.parametrize("suffix", ["fastsvm", "pickle"])
+def test_the_optional_parts_of_version_1_are_restored(suffix):
+    def opened(name):
+        path = FIXTURES / "v1-additions" / f"{name}.{suffix}"
+        return pickle.loads(path.read_bytes()) if suffix == "pickle" else load(path)
+
+    assert opened("stated-base").predict(np.eye(3)).tolist() == [-1, 0, -0.5]
+    assert opened("requests").get_metadata_routing().fit.requests == {"sample_weight": "cost"}
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("v1*/*.fastsvm")), ids=lambda p: p.stem)
 def test_a_released_file_is_saved_again_with_nothing_lost(path):
     def content(file):
         _, state = native.decode(file)
