@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from fastsvm._compile.jit import jit
-from fastsvm._compile.simd import item, store
+from fastsvm._compile.memory import item, store
 from fastsvm._data.checks import densified, is_sparse
 from fastsvm._data.matrix import Csr, Matrix, MatrixLike, Narrow, as_dense, read_only
 

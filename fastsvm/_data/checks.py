@@ -7,7 +7,7 @@ import sys
 import numpy as np
 
 from fastsvm._compile.jit import jit
-from fastsvm._compile.simd import item
+from fastsvm._compile.memory import item
 from fastsvm._data.matrix import Csr, Matrix, MatrixLike, Narrow, plain, runs
 
 

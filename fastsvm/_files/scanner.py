@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
-from fastsvm._compile.simd import item, store
+from fastsvm._compile.memory import item, store
 
 LARGEST_INDEX = 2**31 - 1  # LIBSVM's, whose indices are C ints
 _NEWLINE, _SPACE, _TAB, _RETURN, _HASH, _COLON = b"\n \t\r#:"

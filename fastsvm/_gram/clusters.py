@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._compile.jit import jit, shared
-from fastsvm._compile.simd import fma, item, lane_sum, lanes, load, maximum, splat, store
+from fastsvm._compile.memory import item, load, store
+from fastsvm._compile.simd import fma, lane_sum, lanes, maximum, splat
 from fastsvm._data.matrix import Csr, Matrix, Narrow, as_dense
 from fastsvm._gram.formula import Formula, Step
 from fastsvm._gram.layout import (

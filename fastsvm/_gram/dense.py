@@ -5,21 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import inline, routine
-from fastsvm._compile.simd import (
-    Lanes,
-    absolute,
-    fma,
+from fastsvm._compile.memory import (
     gather,
     item,
-    lanes,
     load,
     load_abreast,
     load_like,
-    maximum,
-    splat,
     store,
     zeros_abreast,
 )
+from fastsvm._compile.simd import Lanes, absolute, fma, lanes, maximum, splat
 from fastsvm._gram.layout import (
     DOT,
     SQUARED_BY_NORMS,

@@ -7,7 +7,8 @@ from numba.core import types
 
 from fastsvm._compile.addresses import caller
 from fastsvm._compile.jit import inline, routine
-from fastsvm._compile.simd import gather, item, lanes, load, load_like, splat, store
+from fastsvm._compile.memory import gather, item, load, load_like, store
+from fastsvm._compile.simd import lanes, splat
 from fastsvm._gram.layout import Encoded, EncodedBox, PackingBox, note_columns, whole_strips
 
 _call_kernel = caller(types.float64)

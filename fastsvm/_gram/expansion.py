@@ -9,20 +9,8 @@ from typing import Any
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
-from fastsvm._compile.simd import (
-    VECTOR_BYTES,
-    Lanes,
-    aligned_empty,
-    fma,
-    item,
-    lane_sum,
-    lanes,
-    load,
-    load_like,
-    splat,
-    store,
-    widen,
-)
+from fastsvm._compile.memory import aligned_empty, item, load, load_like, store
+from fastsvm._compile.simd import VECTOR_BYTES, Lanes, fma, lane_sum, lanes, splat, widen
 from fastsvm._data.matrix import Samples
 from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.layout import Evaluator, Scratch, fill, whole_strips

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsvm._compile.simd import aligned_empty
+from fastsvm._compile.memory import aligned_empty
 from fastsvm._data.identity import representatives
 from fastsvm._data.matrix import Samples
 from fastsvm._gram import layout

@@ -16,7 +16,7 @@ from numba.core import types
 
 from fastsvm._compile.addresses import Box, address_of, call, layout_code, require_array
 from fastsvm._compile.jit import inline, shared
-from fastsvm._compile.simd import item, store
+from fastsvm._compile.memory import item, store
 from fastsvm._data.matrix import read_only
 
 #: Columns are computed in whole strips: four vectors of float32.

@@ -14,18 +14,8 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import routine
-from fastsvm._compile.simd import (
-    absolute,
-    gather,
-    item,
-    lane_sum,
-    lanes,
-    load,
-    load_like,
-    splat,
-    store,
-    where,
-)
+from fastsvm._compile.memory import gather, item, load, load_like, store
+from fastsvm._compile.simd import absolute, lane_sum, lanes, splat, where
 from fastsvm._gram.dense import accumulate, store_four
 from fastsvm._gram.layout import STRIP, EncodedBox, PackingBox, note_columns, whole_strips
 

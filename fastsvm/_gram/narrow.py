@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from fastsvm._compile.simd import VECTOR_BYTES, aligned_empty
+from fastsvm._compile.memory import aligned_empty
+from fastsvm._compile.simd import VECTOR_BYTES
 from fastsvm._data.matrix import Matrix, Narrow, as_dense, runs
 from fastsvm._data.statistics import middle_of
 from fastsvm._gram import layout

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import jit
-from fastsvm._compile.simd import item
+from fastsvm._compile.memory import item
 from fastsvm._data.matrix import Matrix
 from fastsvm._gram.clusters import Clusters, box_distances
 from fastsvm._gram.expansion import weighted_sum

@@ -9,7 +9,8 @@ import numpy as np
 from fastsvm._compile.addresses import call
 from fastsvm._compile.elementary import exp, tanh
 from fastsvm._compile.jit import inline, routine
-from fastsvm._compile.simd import Lanes, fma, lanes, load, load_two, splat, sqrt, store
+from fastsvm._compile.memory import load, load_two, store
+from fastsvm._compile.simd import Lanes, fma, lanes, splat, sqrt
 from fastsvm._gram.layout import (
     ADD,
     CUSTOM,

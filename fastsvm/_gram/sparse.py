@@ -14,7 +14,8 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit, routine
-from fastsvm._compile.simd import Lanes, absolute, any_lane, fma, item, lanes, load, splat, store
+from fastsvm._compile.memory import item, load, store
+from fastsvm._compile.simd import Lanes, absolute, any_lane, fma, lanes, splat
 from fastsvm._data.matrix import Csr, read_only, runs
 from fastsvm._gram.dense import store_four
 from fastsvm._gram.layout import (

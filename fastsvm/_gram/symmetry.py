@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import jit
-from fastsvm._compile.simd import item
+from fastsvm._compile.memory import item
 from fastsvm._data.matrix import read_only
 from fastsvm._runtime.threads import run_tasks, threads_for
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
-from fastsvm._compile.simd import item, lanes, prefetch, store
+from fastsvm._compile.memory import item, prefetch, store
+from fastsvm._compile.simd import lanes
 from fastsvm._data.matrix import Matrix
 from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.layout import STRIP, Evaluator, Scratch, fill, whole_strips

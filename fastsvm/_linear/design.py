@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
-from fastsvm._compile.simd import fma, item, lane_sum, lanes, load, prefetch, splat, store
+from fastsvm._compile.memory import item, load, prefetch, store
+from fastsvm._compile.simd import fma, lane_sum, lanes, splat
 from fastsvm._data.matrix import Csr, Matrix, as_dense, read_only, runs, stored_values
 from fastsvm._runtime.once import built_once
 from fastsvm._runtime.threads import checkpoint

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
-from fastsvm._compile.simd import item, prefetch, store
+from fastsvm._compile.memory import item, prefetch, store
 from fastsvm._linear.design import Design, Table, add, dot, prefetch_row
 from fastsvm._linear.loss import Loss, best_coefficient, inner, total_loss
 from fastsvm._linear.progress import Progress

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
-from fastsvm._compile.simd import item, store
+from fastsvm._compile.memory import item, store
 from fastsvm._data.matrix import Csr, as_dense
 from fastsvm._linear.design import Design
 from fastsvm._linear.loss import Loss, inner

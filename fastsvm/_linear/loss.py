@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._compile.jit import inline, shared
-from fastsvm._compile.simd import item, store
+from fastsvm._compile.memory import item, store
 
 _BLAS_THREADS_FROM = 2000  # values, well below where OpenBLAS or MKL shares a dot product
 

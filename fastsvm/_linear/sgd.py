@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._compile.jit import jit
-from fastsvm._compile.simd import item, store
+from fastsvm._compile.memory import item, store
 from fastsvm._linear.design import Design, Table, add, dot
 from fastsvm._linear.loss import Loss, inner, total_loss
 from fastsvm._linear.primal import bound

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import inline, shared
-from fastsvm._compile.simd import item, store
+from fastsvm._compile.memory import item, store
 
 _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407  # Knuth's 64-bit generator
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastsvm._compile.jit import jit
-from fastsvm._compile.simd import item, store
+from fastsvm._compile.memory import item, store
 
 MOST_CLASSES = 2000  # two million pairs, whose bookkeeping alone takes minutes
 _MOST_COEFFICIENTS = 2**30  # 8 GB for the dual matrix

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from fastsvm._compile.simd import aligned_empty
+from fastsvm._compile.memory import aligned_empty
 from fastsvm._gram.kernel_matrix import FLOAT32, KernelMatrix
 from fastsvm._gram.layout import whole_strips
 from fastsvm._solver.gradient import GradientUpdater

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
-from fastsvm._compile.simd import item, store
+from fastsvm._compile.memory import item, store
 from fastsvm._gram.kernel_matrix import FLOAT32, KernelMatrix
 from fastsvm._gram.layout import Evaluator, fill, pack, whole_strips
 from fastsvm._runtime.monitor import Monitor, Outcome

@@ -5,17 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
-from fastsvm._compile.simd import (
-    aligned_empty,
-    fma,
-    item,
-    lanes,
-    load,
-    load_like,
-    store,
-    store_past_caches,
-    widen,
-)
+from fastsvm._compile.memory import aligned_empty, item, load, load_like, store, store_past_caches
+from fastsvm._compile.simd import fma, lanes, widen
 from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.layout import Evaluator, Scratch, fill, whole_strips
 from fastsvm._runtime.threads import run_tasks, threads_for

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit, shared
-from fastsvm._compile.simd import store
+from fastsvm._compile.memory import store
 from fastsvm._solver.problem import Record
 
 SUM_ROUNDING = 1e-14  # of the magnitudes summed: about 50 roundings of float64

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
-from fastsvm._compile.simd import aligned_empty, fma, item, lanes, load, load_like, store, widen
+from fastsvm._compile.memory import aligned_empty, item, load, load_like, store
+from fastsvm._compile.simd import fma, lanes, widen
 from fastsvm._gram.clusters import Clusters, Runs
 from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.layout import STRIP, Evaluator, Scratch, fill, whole_strips

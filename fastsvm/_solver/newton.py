@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
-from fastsvm._compile.simd import fma, item, lane_sum, lanes, load, splat, store
+from fastsvm._compile.memory import item, load, store
+from fastsvm._compile.simd import fma, lane_sum, lanes, splat
 from fastsvm._gram.layout import Evaluator, whole_strips
 from fastsvm._solver.smo import Tile, add_row, move, room, tile_row
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
-from fastsvm._compile.simd import item, store
+from fastsvm._compile.memory import item, store
 from fastsvm._gram.layout import whole_strips
 
 #: Slots form a ring by age. One extra slot stands between the newest and the oldest.

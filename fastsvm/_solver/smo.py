@@ -23,21 +23,18 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._compile.jit import inline, shared
+from fastsvm._compile.memory import item, load, load_like, store
 from fastsvm._compile.simd import (
     Lanes,
     absolute,
     fma,
-    item,
     lane_max,
     lane_min,
     lane_numbers,
     lanes,
-    load,
-    load_like,
     maximum,
     minimum,
     splat,
-    store,
     where,
     widen,
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import shared
-from fastsvm._compile.simd import item
+from fastsvm._compile.memory import item
 from fastsvm._solver.active_set import ActiveSet
 from fastsvm._solver.kkt import SUM_ROUNDING, are_free
 from fastsvm._solver.problem import Problem

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import jit
-from fastsvm._compile.simd import aligned_empty
+from fastsvm._compile.memory import aligned_empty
 from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.layout import Evaluator, fill, whole_strips
 from fastsvm._runtime.once import built_once

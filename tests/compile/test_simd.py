@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from fastsvm._compile.elementary import exp, tanh
-from fastsvm._compile.simd import aligned_empty, lane_max, lane_sum, lanes, load, store
+from fastsvm._compile.memory import aligned_empty, load, store
+from fastsvm._compile.simd import lane_max, lane_sum, lanes
 from tests.reference import run_python
 
 
@@ -50,7 +51,7 @@ def test_allocations_are_aligned():
 def test_bounds_checking_sees_vector_loads_and_stores():
     code = """
         import numba, numpy as np, pytest
-        from fastsvm._compile.simd import load, store
+        from fastsvm._compile.memory import load, store
         copy = numba.njit(lambda x, source, target: store(x, target, load(x, source)))
         copy(np.zeros(9), 1, 1)
         for source, target in (2, 0), (0, 2), (-1, 0):

@@ -1,0 +1,212 @@
+"""Loads and stores of vectors and items, for compiled code. All honour `NUMBA_BOUNDSCHECK`."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Sequence
+
+import numpy as np
+from llvmlite import ir
+from llvmlite.binding import get_host_cpu_features
+from numba import config
+from numba.core import cgutils, types
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
+from numba.extending import intrinsic
+from numpy.typing import DTypeLike
+
+from fastsvm._compile.simd import INT32, VECTOR_BYTES, Typed, Vector, vector_for
+
+
+def aligned_empty(count: int, dtype: DTypeLike) -> np.ndarray:
+    """Allocate `count` items so that no vector straddles two cache lines."""
+    padded = np.empty(count + VECTOR_BYTES // 4, dtype)
+    skip = -padded.ctypes.data % VECTOR_BYTES // padded.itemsize
+    return padded[skip : skip + count]
+
+
+def _pointer(
+    context: BaseContext,
+    builder: ir.IRBuilder,
+    kinds: Sequence[types.Type],
+    values: Sequence[ir.Value],
+    count: int,
+) -> ir.Value:
+    """Point at `count` items of a contiguous array; `values` starts with the array and an index."""
+    assert kinds[0].layout == "C"
+    array = context.make_array(kinds[0])(context, builder, values[0])
+    if isinstance(kinds[1], types.BaseTuple):
+        parts = list(zip(cgutils.unpack_tuple(builder, values[1]), kinds[1]))
+    else:
+        parts = [(values[1], kinds[1])]
+    index = [context.cast(builder, *part, types.intp) for part in parts]
+    shape = cgutils.unpack_tuple(builder, array.shape)
+    if context.enable_boundscheck:
+        last = builder.add(index[-1], index[-1].type(count - 1))
+        for position, size in [*zip(index, shape), (last, shape[-1])]:
+            cgutils.do_boundscheck(context, builder, position, size)
+    offset = index[0]
+    for position, size in zip(index[1:], shape[1:]):
+        offset = builder.add(builder.mul(offset, size), position)
+    return builder.gep(array.data, [offset])
+
+
+def _load(vector: Vector, *kinds: types.Type) -> Typed:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
+        pointer = _pointer(context, builder, kinds, values, vector.count)
+        pointer = builder.bitcast(pointer, ir.PointerType(context.get_value_type(vector)))
+        return builder.load(pointer, align=1)
+
+    return vector(*kinds), generate
+
+
+@intrinsic
+def load(typing: Context, array: types.Type, index: types.Type) -> Typed:
+    """The vector that starts at `array[index]`; the index may be a tuple."""
+    return _load(vector_for(array), array, index)
+
+
+@intrinsic
+def load_like(typing: Context, array: types.Type, index: types.Type, like: types.Type) -> Typed:
+    """As `load`, with as many lanes as the vector `like`."""
+    return _load(Vector(array.dtype, like.count), array, index, like)
+
+
+@intrinsic
+def load_two(typing: Context, array: types.Type, index: types.Type) -> Typed:
+    """As `load`, twice as wide, so that a long chain of operations keeps the CPU busy."""
+    return _load(Vector(array.dtype, 2 * vector_for(array).count), array, index)
+
+
+def _has_avx512() -> bool:
+    """Whether the code being compiled may use AVX-512. It decides speed only, never a result."""
+    if config.CPU_FEATURES is not None:
+        return "+avx512f" in config.CPU_FEATURES
+    return platform.machine() in ("x86_64", "AMD64") and get_host_cpu_features()["avx512f"]
+
+
+@intrinsic
+def zeros_abreast(typing: Context, array: types.Type) -> Typed:
+    """Zeros of which four fill eight registers: enough sums in flight to keep the CPU busy.
+
+    That takes two vectors side by side with AVX-512, where a vector is one register, else one.
+    """
+    vector = Vector(array.dtype, vector_for(array).count * (2 if _has_avx512() else 1))
+    return vector(array), lambda context, *_: context.get_value_type(vector)(None)
+
+
+@intrinsic
+def load_abreast(
+    typing: Context, array: types.Type, index: types.Type, apart: types.Type, like: types.Type
+) -> Typed:
+    """Fill a value of `zeros_abreast`'s type with vectors that start `apart` items apart."""
+    signature, load_one = _load(vector_for(array), array, types.int64)
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _: Signature, values: Sequence[ir.Value]
+    ) -> ir.Value:
+        first = load_one(context, builder, signature, values[:2])
+        if like == signature.return_type:
+            return first
+        second = load_one(context, builder, signature, (values[0], builder.add(*values[1:3])))
+        both = ir.VectorType(INT32, like.count)([*range(like.count)])
+        return builder.shuffle_vector(first, second, both)
+
+    return like(array, types.int64, types.int64, like), generate
+
+
+@intrinsic
+def gather(
+    typing: Context, array: types.Type, rows: types.Type, width: types.Type, column: types.Type
+) -> Typed:
+    """The vector of `array[row * width + column]`, for a vector of integer `rows`."""
+    vector = Vector(array.dtype, rows.count)
+
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
+        result = context.get_value_type(vector)(ir.Undefined)
+        for lane in map(INT32, range(vector.count)):
+            start = builder.mul(builder.extract_element(values[1], lane), values[2])
+            place = values[0], builder.add(start, values[3])
+            pointer = _pointer(context, builder, (array, types.int64), place, 1)
+            result = builder.insert_element(result, builder.load(pointer), lane)
+        return result
+
+    return vector(array, rows, types.int64, types.int64), generate
+
+
+@intrinsic
+def item(typing: Context, array: types.Type, index: types.Type) -> Typed:
+    """`array[index]` without the test for a negative index."""
+
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
+        return builder.load(_pointer(context, builder, signature.args, values, 1))
+
+    return array.dtype(array, index), generate
+
+
+def _store(array: types.Type, index: types.Type, value: types.Type, past_caches: bool) -> Typed:
+    count = value.count if isinstance(value, Vector) else 1
+    assert count == 1 or value.dtype == array.dtype
+
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
+        pointer = _pointer(context, builder, signature.args, values, count)
+        pointer = builder.bitcast(pointer, ir.PointerType(values[2].type))
+        written = builder.store(values[2], pointer, align=VECTOR_BYTES if past_caches else 1)
+        if past_caches:
+            written.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
+
+    return types.none(array, index, value if count > 1 else array.dtype), generate
+
+
+@intrinsic
+def store(typing: Context, array: types.Type, index: types.Type, value: types.Type) -> Typed:
+    """Write a vector, or a scalar of the array's type, at `array[index]`."""
+    return _store(array, index, value, past_caches=False)
+
+
+@intrinsic
+def store_past_caches(
+    typing: Context, array: types.Type, index: types.Type, value: types.Type
+) -> Typed:
+    """Write an aligned vector that will not be read soon, without first fetching what it covers."""
+    return _store(array, index, value, past_caches=True)
+
+
+@intrinsic
+def prefetch(typing: Context, array: types.Type, index: types.Type) -> Typed:
+    """Ask for the cache line of `array[index]` ahead of its use."""
+
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
+        pointer = _pointer(context, builder, signature.args, values, 1)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT32, INT32, INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, keep_close, is_data = INT32(0), INT32(2), INT32(1)
+        pointer = builder.bitcast(pointer, cgutils.voidptr_t)
+        builder.call(function, [pointer, for_reading, keep_close, is_data])
+
+    return types.none(array, index), generate
