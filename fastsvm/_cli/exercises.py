@@ -48,7 +48,7 @@ def _large_fits(tol: float) -> None:
 
 def _kernels() -> None:
     X, y = _classes(500, 100, 4)
-    composed = kernels.RBF(0.01) + kernels.Polynomial(2, 0.01)
+    composed = kernels.RBF(0.01) + kernels.Polynomial(2, 0.01) + kernels.Laplacian(0.01)
     for tol in _FLOAT32_TOL, _FLOAT64_TOL:
         SVC(kernel=composed, tol=tol).fit(_sparse(X), y).predict(X)
         SVC(kernel=composed, tol=tol).fit(X, y)

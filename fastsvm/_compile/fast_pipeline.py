@@ -1,6 +1,7 @@
 """Speed-ups that rely on Numba's private parts: the disk cache, and a shorter way through it.
 
-No other file patches Numba. `jit` does without this one if importing it or `self_test` fails.
+Only this file and the two `lean_` ones patch Numba. `jit` does without them if importing them or
+`self_test` fails.
 """
 
 from __future__ import annotations
@@ -11,26 +12,35 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 import numba
 from llvmlite import ir
-from numba.core import caching, compiler, registry, serialize, types, typing
+from numba.core import caching, compiler, registry, serialize, types
 from numba.core.base import BaseContext
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 from numba.core.typing import Signature, templates
 from numba.extending import lower_builtin
 
 from fastsvm._compile import cache
+from fastsvm._compile.lean_linking import EntryLibrary, HelperLibrary
+from fastsvm._compile.lean_lowering import LeanContext
 from fastsvm._compile.portable import LEVEL
 from fastsvm._runtime.notice import announce_compiling
 
 #: The latest release on which the tests have passed. A later one must pass `self_test` on import.
 _TESTED_NUMBA = (0, 68)
+_IS_TESTED = tuple(numba.version_info[:2]) <= _TESTED_NUMBA
 #: Without Numba's runtime, code counts no references. It cannot allocate either.
 _OPTIONS = {"nopython": True, "no_cfunc_wrapper": True, "no_rewrites": True, "_nrt": False}
-_IDLE_PASSES = {"InlineClosureLikes", "InlineOverloads", "InlineInlinables", "WithLifting"}
+_IDLE_PASSES = {
+    *("InlineClosureLikes", "InlineOverloads", "InlineInlinables", "MakeFunctionToJitFunction"),
+    *("FindLiterallyCalls", "LiteralUnroll", "LiteralPropagationSubPipelinePass"),
+    *("WithLifting", "RewriteDynamicRaises", "NoPythonSupportedFeatureValidation"),
+    "IRLegalization",  # says where each variable ends, for the counting of references
+}
 _TARGET = registry.cpu_target
 _rebuild, _reduce = compiler.CompileResult._rebuild, compiler.CompileResult._reduce
 
@@ -95,19 +105,44 @@ class _Pipeline(compiler.Compiler):
 
     def compile_extra(self, function: Callable[..., object]) -> Any:
         if self.state.library is None:
-            self.state.library = self.state.targetctx.codegen().create_library(function.__name__)
+            self.state.library = EntryLibrary(self.state.targetctx.codegen(), function.__name__)
             self.state.library.enable_object_caching()
-        self.state.library._optimize_functions = lambda module: None  # the module's passes do that
+        self.state.targetctx.__class__ = LeanContext  # this compilation's own copy
         self.state.typingctx = _Typing()
         return super().compile_extra(function)
+
+
+def _load_few_registries() -> None:
+    """Load what this package's code needs of Numba. The rest takes long, and imports SciPy."""
+    from numba.cpython import iterators, mathimpl, numbers, rangeobj, tupleobj  # noqa: F401
+    from numba.np import arrayobj, npyimpl  # noqa: F401
+
+    rtsys.initialize(_TARGET.target_context)
+    for module in mathimpl, npyimpl:
+        _TARGET.target_context.install_registry(module.registry)
 
 
 class _Dispatcher(registry.CPUDispatcher):
     as_helper: Any = None  # what compiled callers see instead
 
+    @global_compiler_lock
+    def compile(self, signature: Any) -> Any:
+        if _IS_TESTED:
+            _TARGET.target_context.load_additional_registries = _load_few_registries
+        try:
+            return super().compile(signature)
+        finally:
+            vars(_TARGET.target_context).pop("load_additional_registries", None)
+
     @property
     def _numba_type_(self) -> Any:
         return self.as_helper or super()._numba_type_
+
+
+class _Helper(NamedTuple):
+    signature: Signature
+    descriptor: Any
+    library: HelperLibrary
 
 
 class Compiler:
@@ -134,8 +169,7 @@ class Compiler:
 
             def generic(self, args: Any, kws: Any) -> Any:
                 # Numba would compile another copy for each constant argument.
-                result = translate(function, tuple(map(types.unliteral, args))).signature
-                return typing.signature(result.return_type, *result.args)
+                return translate(function, tuple(map(types.unliteral, args))).signature
 
         @lower_builtin(function, types.VarArg(types.Any))
         def lower(
@@ -144,9 +178,10 @@ class Compiler:
             signature: Signature,
             values: Sequence[ir.Value],
         ) -> Any:
-            result = translate(function, signature.args)
-            context.add_linking_libs([result.library])
-            return context.call_internal(builder, result.fndesc, signature, values)
+            _, descriptor, library = translate(function, signature.args)
+            context.add_linking_libs([library])
+            passed = Signature(signature.return_type, descriptor.argtypes, None)
+            return context.call_internal(builder, descriptor, passed, values)
 
         templates.infer_global(function, kind := types.Function(Call))
         return kind
@@ -163,16 +198,14 @@ class Compiler:
         dispatcher.as_helper = self.helper(function)
         return dispatcher
 
-    def _lower(self, function: Callable[..., object], argument_types: tuple[Any, ...]) -> Any:
+    def _lower(self, function: Callable[..., object], argument_types: tuple[Any, ...]) -> _Helper:
         """Lower a helper to LLVM, but leave optimising and machine code to its callers."""
         flags = compiler.Flags()
         options = self._options | {"no_cpython_wrapper": True, "forceinline": True}
         _TARGET.options.parse_as_flags(flags, options)
         flags.no_compile = True
-        library = _TARGET.target_context.codegen().create_library(function.__name__)
-        library._optimize_final_module = lambda: None
-        library._finalize_final_module = lambda: setattr(library, "_finalized", True)
-        return compiler.compile_extra(
+        library = HelperLibrary(_TARGET.target_context.codegen(), function.__name__)
+        result = compiler.compile_extra(
             _TARGET.typing_context,
             _TARGET.target_context,
             function,
@@ -183,11 +216,13 @@ class Compiler:
             library=library,
             pipeline_class=_Pipeline,
         )
+        result.fndesc.typemap = result.fndesc.calltypes = None  # they hold all of Numba's IR
+        return _Helper(result.signature, result.fndesc, library)
 
     def self_test(self) -> None:
         """Raise unless every speed-up works. A release of Numba that has been tested is trusted."""
         double = self.shared(lambda x: 2 * x)
-        if tuple(numba.version_info[:2]) <= _TESTED_NUMBA:
+        if _IS_TESTED:
             return
         quadruple = self.entry(lambda x: double(double(x)))
         if (double(1), quadruple(1)) != (2, 4):

@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.extending import register_jitable
 
+from fastsvm._runtime.collector import collector_paused
 from fastsvm._runtime.monitor import compile_clock
 from fastsvm._runtime.signals import signals_held
 
@@ -69,7 +70,7 @@ def compiling() -> Iterator[None]:
             "fastsvm cannot run with NUMBA_DISABLE_JIT set, since its vector instructions exist "
             "only in compiled code. Unset that variable."
         )
-    with signals_held(), compile_clock.running():
+    with signals_held(), compile_clock.running(), collector_paused():
         yield
 
 

@@ -34,13 +34,13 @@ def _pointer(
 ) -> ir.Value:
     """Point at `count` items of a contiguous array; `values` starts with the array and an index."""
     assert kinds[0].layout == "C"
-    array = context.make_array(kinds[0])(context, builder, values[0])
+    array = context.data_model_manager[kinds[0]]
     if isinstance(kinds[1], types.BaseTuple):
         parts = list(zip(cgutils.unpack_tuple(builder, values[1]), kinds[1]))
     else:
         parts = [(values[1], kinds[1])]
     index = [context.cast(builder, *part, types.intp) for part in parts]
-    shape = cgutils.unpack_tuple(builder, array.shape)
+    shape = cgutils.unpack_tuple(builder, array.get(builder, values[0], "shape"))
     if context.enable_boundscheck:
         last = builder.add(index[-1], index[-1].type(count - 1))
         for position, size in [*zip(index, shape), (last, shape[-1])]:
@@ -48,7 +48,7 @@ def _pointer(
     offset = index[0]
     for position, size in zip(index[1:], shape[1:]):
         offset = builder.add(builder.mul(offset, size), position)
-    return builder.gep(array.data, [offset])
+    return builder.gep(array.get(builder, values[0], "data"), [offset])
 
 
 def _load(vector: Vector, *kinds: types.Type) -> Typed:

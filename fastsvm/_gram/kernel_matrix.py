@@ -15,6 +15,7 @@ from fastsvm._gram.entrywise import measure_custom, measure_stored, pack_ids
 from fastsvm._gram.formula import (
     LINEAR,
     Formula,
+    Step,
     on_diagonal,
     stack_depth,
 )
@@ -108,16 +109,16 @@ class KernelMatrix:
         self.box = layout.boxed(samples, self.dtype)
         #: How many rows of scratch the computation of one row needs.
         self.depth = stack_depth(self.formula)
-        rows = []
-        for step in self.formula:
-            assert type(step.argument) is int and step.argument >= 0, "an exponent must be whole"
-            routine, role = STEP_ROUTINES.get(step.operation), "step"
-            if routine is None:
-                is_custom = step.operation == layout.CUSTOM
-                routine, role = measure_custom if is_custom else self.measure_routine, "measure"
-            rows.append((*step, routine_address(routine, role, self.dtype)))
+        rows = [(*step, self._address_of(step)) for step in self.formula]
         #: The formula with the addresses of its routines.
         self.program = np.array(rows, layout.STEP)
+
+    def _address_of(self, step: Step) -> int:
+        assert type(step.argument) is int and step.argument >= 0, "an exponent must be whole"
+        if step.operation in STEP_ROUTINES:
+            return routine_address(STEP_ROUTINES[step.operation], "step", self.dtype)
+        routine = measure_custom if step.operation == layout.CUSTOM else self.measure_routine
+        return routine_address(routine, "measure", self.dtype, step.operation)
 
     @built_once
     def squared_norms(self) -> np.ndarray:

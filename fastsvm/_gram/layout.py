@@ -169,14 +169,19 @@ def boxed(value: Packing | Encoded, dtype: np.dtype) -> Box:
 
 
 @functools.cache
-def routine_address(function: Callable[..., None], role: str, dtype: np.dtype) -> int:
-    """Compile a routine for its role: "pack", "fill", "measure" (`fill` with a step), or "step"."""
+def routine_address(
+    function: Callable[..., None], role: str, dtype: np.dtype, measure: int = DOT
+) -> int:
+    """Compile a routine for its role: "pack", "fill", "measure" (`fill` with a step), or "step".
+
+    The `measure` is a constant to the compiler, which so leaves out the others.
+    """
     boxes = [types.CPointer(kind) for kind in _boxed_types(dtype)]
     block = [types.int64[::1], types.int64, types.int64, numba.from_dtype(dtype)[:, ::1]]
     arguments = {
         "pack": [boxes[0], block[0]],
         "fill": boxes + block,
-        "measure": [*boxes, *block, types.int64, types.int64],
+        "measure": [*boxes, *block, types.literal(measure), types.int64],
         "step": [block[3], types.int64, types.int64, types.float64, types.float64, types.int64],
     }
     return address_of(function, *arguments[role])

@@ -158,7 +158,8 @@ def _prepare(
 @inline
 def _first_best(best: Lanes, starts: Lanes) -> int:
     """Return the first place that has the largest value, given where each lane's vector starts."""
-    return int(lane_min(where(best < lane_max(best), np.inf, starts + lane_numbers(best))))
+    places = where(best < lane_max(best), np.inf, starts + lane_numbers(best))
+    return np.int64(lane_min(places))  # type: ignore[return-value]
 
 
 @inline

@@ -1,0 +1,73 @@
+"""A shorter way through LLVM, for `fast_pipeline`.
+
+Numba optimises each helper and makes machine code for it, and does both again in every caller. Here
+a helper is only tidied, and an entry is optimised once, with all its helpers.
+"""
+
+from __future__ import annotations
+
+from llvmlite import binding as llvm
+from llvmlite import ir
+from numba import config
+from numba.core import codegen
+
+#: Unrolling all the loops of so large a function takes half as long again, and gains under 1%.
+_MANY_HELPERS = 10
+
+
+class _Library(codegen.JITCodeLibrary):
+    def _optimize_functions(self, module: llvm.ModuleRef) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _pass_builder(self) -> llvm.PassBuilder:
+        """Level 3 takes longer than level 2, and gains nothing on this code."""
+        options = llvm.create_pipeline_tuning_options(speed_level=min(int(config.OPT), 2))
+        options.loop_vectorization, options.slp_vectorization = True, False
+        options.loop_unrolling = len(self._linking_libraries) < _MANY_HELPERS
+        return llvm.create_pass_builder(self._codegen._tm, options)
+
+
+class HelperLibrary(_Library):
+    """The code of one helper, without that of the helpers that it calls."""
+
+    def finalize(self) -> None:
+        passes = llvm.create_new_module_pass_manager()
+        if hasattr(passes, "add_sroa_pass"):  # from llvmlite 0.45 on
+            passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
+        passes.run(self._final_module, self._pass_builder())
+        for function in self._final_module.functions:
+            if not function.is_declaration and function.linkage == llvm.Linkage.external:
+                function.linkage = llvm.Linkage.linkonce_odr  # dropped once it is inlined
+        self._shared_module, self._finalized = self._final_module, True
+
+
+class EntryLibrary(_Library):
+    """The code of a function that is called from Python or by address."""
+
+    def add_ir_module(self, module: ir.Module) -> None:
+        # Unpacking Python's arguments takes much code, and little of a call's time.
+        for function in module.functions if module.name == "wrapper" else ():
+            if not function.is_declaration:
+                function.attributes.update(["noinline", "optnone"])
+        super().add_ir_module(module)
+
+    def finalize(self) -> None:
+        self._linking_libraries = [*reversed(_callees_first(self, {}))][1:]
+        super().finalize()
+
+    def _optimize_final_module(self) -> None:
+        builder = self._pass_builder()
+        builder.getModulePassManager().run(self._final_module, builder)
+
+
+def _callees_first(
+    library: codegen.CodeLibrary, found: dict[codegen.CodeLibrary, None]
+) -> dict[codegen.CodeLibrary, None]:
+    """Add what `library` needs, and then itself. The linker only keeps what is already called."""
+    if library not in found:
+        for callee in library._linking_libraries if isinstance(library, _Library) else ():
+            _callees_first(callee, found)
+        found[library] = None
+    return found
