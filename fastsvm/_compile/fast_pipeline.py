@@ -53,6 +53,12 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+@functools.cache
+def _machine() -> tuple[str, str, str]:
+    """Return the triple, CPU and features that code is made for. Asking the CPU is slow."""
+    return tuple(_TARGET.target_context.codegen().magic_tuple())
+
+
 class _MachineCodeCache(caching.NullCache):
     """Stands in for a dispatcher's `FunctionCache`."""
 
@@ -66,7 +72,7 @@ class _MachineCodeCache(caching.NullCache):
         return f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.bin"
 
     def load_overload(self, signature: tuple[types.Type, ...], context: BaseContext) -> Any:
-        triple, _, features = target = context.codegen().magic_tuple()
+        triple, _, features = target = _machine()
         payload = cache.read(self._file_name(signature, target))
         if not payload and cache.accepts_portable_code and LEVEL and LEVEL.is_reached_by(features):
             payload = cache.read(self._file_name(signature, (triple, *LEVEL)))
@@ -76,7 +82,7 @@ class _MachineCodeCache(caching.NullCache):
 
     def save_overload(self, signature: tuple[types.Type, ...], result: Any) -> None:
         if not result.library.has_dynamic_globals:
-            name = self._file_name(signature, result.target_context.codegen().magic_tuple())
+            name = self._file_name(signature, _machine())
             cache.write(name, serialize.dumps(_reduce(result)))
 
 

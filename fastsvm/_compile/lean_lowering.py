@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, cpu, registry, types
+from numba.core import cgutils, cpu, pythonapi, registry, types
 from numba.core.typing import Signature
 
 _WORD = ir.IntType(64)
@@ -93,6 +93,23 @@ class _WholeArguments:
         """Names only help a reader of LLVM's code."""
 
 
+class _TrustingApi(pythonapi.PythonAPI):
+    """Reads arrays and tuples from Python without checking again what the dispatcher has found."""
+
+    def to_native_value(self, kind: types.Type, given: ir.Value) -> pythonapi.NativeValue:
+        builder = self.builder
+        if isinstance(kind, types.Array):
+            array = cgutils.alloca_once(builder, self.context.get_value_type(kind))
+            self.numba_array_adaptor(given, builder.bitcast(array, self.voidptr))
+            return pythonapi.NativeValue(builder.load(array))
+        if not isinstance(kind, types.BaseTuple):
+            return super().to_native_value(kind, given)
+        parts = [self.to_native_value(t, self.tuple_getitem(given, k)) for k, t in enumerate(kind)]
+        value = _filled(self.context.get_value_type(kind), builder, [part.value for part in parts])
+        failures = (part.is_error for part in parts if part.is_error is not cgutils.false_bit)
+        return pythonapi.NativeValue(value, functools.reduce(builder.or_, failures, cgutils.false_bit))
+
+
 @functools.cache
 def _size_of(kind: ir.Type) -> int:
     return int(registry.cpu_target.target_context.get_abi_sizeof(kind))
@@ -123,6 +140,9 @@ class LeanContext(cpu.CPUContext):
         if isinstance(kinds, _HelperTypes):
             return _WholeArguments([*map(self.get_value_type, kinds)])
         return super().get_arg_packer(kinds)
+
+    def get_python_api(self, builder: ir.IRBuilder) -> pythonapi.PythonAPI:
+        return _TrustingApi(self, builder)
 
     def get_abi_sizeof(self, kind: ir.Type) -> int:
         return _size_of(kind)

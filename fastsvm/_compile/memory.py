@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import platform
 from collections.abc import Sequence
 
@@ -83,6 +84,7 @@ def load_two(typing: Context, array: types.Type, index: types.Type) -> Typed:
     return _load(Vector(array.dtype, 2 * vector_for(array).count), array, index)
 
 
+@functools.cache
 def _has_avx512() -> bool:
     """Whether the code being compiled may use AVX-512. It decides speed only, never a result."""
     if config.CPU_FEATURES is not None:
