@@ -5,6 +5,7 @@
 The `scale` section needs Debian's dataset-fashion-mnist, and races intelex if it is there.
 """
 
+import compileall
 import gzip
 import importlib.util
 import multiprocessing
@@ -58,6 +59,7 @@ def start_up():
         script = "-c", _SCRIPT.format(library=library), job, f"{folder}/{library}.pickle"
         return min(_run(f"{folder}/{job}{cache}", *script)[0] for cache in caches)
 
+    compileall.compile_dir(Path(fastsvm.__file__).parent, quiet=1)  # as pip does, unless editable
     with tempfile.TemporaryDirectory() as folder:
         for job in "fit", "load":
             cold, warm = seconds("fastsvm", job, "abc"), seconds("fastsvm", job, "aaa")

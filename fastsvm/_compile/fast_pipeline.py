@@ -39,7 +39,8 @@ _IDLE_PASSES = {
     *("InlineClosureLikes", "InlineOverloads", "InlineInlinables", "MakeFunctionToJitFunction"),
     *("FindLiterallyCalls", "LiteralUnroll", "LiteralPropagationSubPipelinePass"),
     *("WithLifting", "RewriteDynamicRaises", "NoPythonSupportedFeatureValidation"),
-    "IRLegalization",  # says where each variable ends, for the counting of references
+    *("IRProcessing", "IRLegalization"),  # say where variables live, to count references
+    *("ReconstructSSA", "PreLowerStripPhis"),  # let a variable change its type
 }
 _TARGET = registry.cpu_target
 _rebuild, _reduce = compiler.CompileResult._rebuild, compiler.CompileResult._reduce

@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba.core import cgutils, cpu, pythonapi, registry, types
 from numba.core.typing import Signature
 
-_WORD = ir.IntType(64)
+_WORD, _NO = ir.IntType(64), cgutils.false_bit
 _DATA, _SHAPE = 4, 5  # places in Numba's structure of an array
 
 
@@ -106,8 +106,8 @@ class _TrustingApi(pythonapi.PythonAPI):
             return super().to_native_value(kind, given)
         parts = [self.to_native_value(t, self.tuple_getitem(given, k)) for k, t in enumerate(kind)]
         value = _filled(self.context.get_value_type(kind), builder, [part.value for part in parts])
-        failures = (part.is_error for part in parts if part.is_error is not cgutils.false_bit)
-        return pythonapi.NativeValue(value, functools.reduce(builder.or_, failures, cgutils.false_bit))
+        failures = (part.is_error for part in parts if part.is_error is not _NO)
+        return pythonapi.NativeValue(value, functools.reduce(builder.or_, failures, _NO))
 
 
 @functools.cache
