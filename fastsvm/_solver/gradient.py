@@ -92,7 +92,7 @@ class GradientUpdater:
             self._start_cache(keys[:kept])
         smaller = GradientUpdater(self._matrix, rows, self._memory[kept * length :], self._threads)
         if (held := self.held_rows(smaller._ids)) is not None:
-            smaller._start_cache(held.copy_to(smaller._cache.rows))
+            smaller._start_cache(held.copy_to(smaller._cache.rows, self._threads))
         return smaller
 
 

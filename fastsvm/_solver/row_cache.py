@@ -9,6 +9,7 @@ import numpy as np
 from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.memory import item, store
 from fastsvm._gram.layout import whole_strips
+from fastsvm._runtime.threads import run_tasks, threads_for
 
 #: Slots form a ring by age. One extra slot stands between the newest and the oldest.
 _SLOT = np.dtype([("key", "i8"), ("older", "i8"), ("newer", "i8")])
@@ -103,12 +104,18 @@ class HeldRows(NamedTuple):
     slot_of: np.ndarray
     keys: np.ndarray
 
-    def copy_to(self, out: np.ndarray) -> np.ndarray:
+    def copy_to(self, out: np.ndarray, threads: int) -> np.ndarray:
         """Copy the rows that fit, cut down to the columns `keys`; return their places in `keys`."""
         slots = self.slot_of[self.keys]
         found = np.flatnonzero(slots >= 0)[: len(out)]
         out[: len(found), len(self.keys) : whole_strips(len(self.keys))] = 0
-        _copy_rows(self.rows, slots[found], self.keys, out)
+        slots, threads = slots[found], threads_for(len(found) * len(self.keys), threads)
+        share = len(found) // threads + 1
+
+        def copy(start: int) -> None:
+            _copy_rows(self.rows, slots[start : start + share], self.keys, out[start:])
+
+        run_tasks(copy, range(0, len(found), share), threads)
         return found
 
 

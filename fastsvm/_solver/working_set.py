@@ -94,7 +94,7 @@ class WorkingSet:
         ids, slots = self.tile.ids[: len(rows)], self.tile.slots
         ids[:], slots[:-1], slots[-1], self._copied = rows, -1, 0, 0
         if held is not None:
-            found = held.copy_to(self.tile.rows)
+            found = held.copy_to(self.tile.rows, threads)
             slots[found] = np.arange(len(found))
             slots[-1] = self._copied = len(found)
         if self._copied < len(rows):
