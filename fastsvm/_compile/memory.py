@@ -33,7 +33,10 @@ def _pointer(
     values: Sequence[ir.Value],
     count: int,
 ) -> ir.Value:
-    """Point at `count` items of a contiguous array; `values` starts with the array and an index."""
+    """Point at `count` items of a contiguous array; `values` starts with the array and an index.
+
+    An index that is not a tuple counts the items of all dimensions.
+    """
     assert kinds[0].layout == "C"
     array = context.data_model_manager[kinds[0]]
     if isinstance(kinds[1], types.BaseTuple):
@@ -44,7 +47,8 @@ def _pointer(
     shape = cgutils.unpack_tuple(builder, array.get(builder, values[0], "shape"))
     if context.enable_boundscheck:
         last = builder.add(index[-1], index[-1].type(count - 1))
-        for position, size in [*zip(index, shape), (last, shape[-1])]:
+        sizes = shape if len(index) > 1 else [array.get(builder, values[0], "nitems")]
+        for position, size in [*zip(index, sizes), (last, sizes[-1])]:
             cgutils.do_boundscheck(context, builder, position, size)
     offset = index[0]
     for position, size in zip(index[1:], shape[1:]):
@@ -144,6 +148,47 @@ def gather(
         return result
 
     return vector(array, rows, types.int64, types.int64), generate
+
+
+def _transposed(builder: ir.IRBuilder, vectors: list[ir.Value]) -> list[ir.Value]:
+    """Each perfect shuffle moves one bit of an item's row number into its lane number."""
+    count, half = len(vectors), len(vectors) // 2
+    mixed = [lane + side for lane in range(count) for side in (0, count)]
+    picks = [ir.VectorType(INT32, count)(part) for part in (mixed[:count], mixed[count:])]
+    for _ in range(half.bit_length()):
+        pairs = zip(vectors[:half], vectors[half:])
+        vectors = [builder.shuffle_vector(a, b, pick) for a, b in pairs for pick in picks]
+    return vectors
+
+
+@intrinsic
+def transpose(
+    typing: Context,
+    array: types.Type,
+    rows: types.Type,
+    width: types.Type,
+    column: types.Type,
+    out: types.Type,
+    place: types.Type,
+    stride: types.Type,
+) -> Typed:
+    """For each lane k, store `gather(array, rows, width, column + k)` at `place + k * stride`."""
+    (loaded, load_one), word = _load(vector_for(array), array, types.int64), types.int64
+    stored, store_one = _store(out, word, loaded.return_type, past_caches=False)
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, _: Signature, values: Sequence[ir.Value]
+    ) -> None:
+        source, numbers, length, first, target, at, step = values
+        vectors = []
+        for lane in map(INT32, range(rows.count)):
+            start = builder.add(builder.mul(builder.extract_element(numbers, lane), length), first)
+            vectors.append(load_one(context, builder, loaded, (source, start)))
+        for vector in _transposed(builder, vectors):
+            store_one(context, builder, stored, (target, at, vector))
+            at = builder.add(at, step)
+
+    return types.none(array, rows, word, word, out, word, word), generate
 
 
 @intrinsic

@@ -11,7 +11,9 @@ from fastsvm._compile.memory import (
     load,
     load_abreast,
     load_like,
+    prefetch,
     store,
+    transpose,
     zeros_abreast,
 )
 from fastsvm._compile.simd import Lanes, absolute, fma, lanes, maximum, splat
@@ -27,20 +29,25 @@ from fastsvm._gram.layout import (
     whole_strips,
 )
 
+_WIDE = 64  # features, from which a block's panels outgrow the CPU's near caches
+
 
 @routine
 def pack_dense(box: PackingBox, ids: np.ndarray) -> None:
     """Copy rows into panels."""
     packing = box[0]
     samples, panels = packing.samples, packing.panels
+    width, step = samples.width, lanes(panels)
+    in_squares = width - width % step
     note_columns(packing.ids, ids)
-    for first in range(0, whole_strips(len(ids)), lanes(panels)):
+    for first in range(0, whole_strips(len(ids)), step):
         rows = load_like(packing.ids, first, splat(panels, 0.0))
         if samples.norms.size:
             store(packing.norms, (0, first), gather(samples.norms[0], rows, 1, 0))
-        for k in range(samples.width):
-            place = first * samples.width + k * lanes(panels)
-            store(panels, place, gather(samples.values, rows, samples.width, k))
+        for k in range(0, in_squares, step):
+            transpose(samples.values, rows, width, k, panels, first * width + k * step, step)
+        for k in range(in_squares, width):
+            store(panels, first * width + k * step, gather(samples.values, rows, width, k))
 
 
 @inline
@@ -107,6 +114,13 @@ def _to_distance(dot: Lanes, packing: Packing, column: int, queries: Encoded, ro
     return maximum(fma(dot, -2.0, both), 0.0)
 
 
+@inline
+def _ask_for(panels: np.ndarray, first: int, count: int) -> None:
+    """Prefetch a part of the next panels, so that memory is read while these are used."""
+    for at in range(first, first + count, lanes(panels)):
+        prefetch(panels, at)
+
+
 @routine
 def measure_dense(
     box: PackingBox,
@@ -122,9 +136,12 @@ def measure_dense(
     packing, queries = box[0], query_box[0]
     panels, values, width, step = packing.panels, queries.values, queries.width, lanes(out)
     summed = DOT if measure == SQUARED_BY_NORMS else measure
-    in_fours = len(ids) & ~3
-    for c in range(start, stop, lanes(zeros_abreast(out))):
+    in_fours, abreast = len(ids) & ~3, lanes(zeros_abreast(out))
+    share = 4 * abreast * width // in_fours if in_fours and width >= _WIDE else 0
+    for c in range(start, stop, abreast):
         for q in range(0, in_fours, 4):
+            if share and c + abreast < stop:
+                _ask_for(panels, (c + abreast) * width + (q >> 2) * share, share)
             i, j, k, m = item(ids, q), item(ids, q + 1), item(ids, q + 2), item(ids, q + 3)
             rows = i * width, j * width, k * width, m * width
             sums = _four_queries(summed, values, rows, panels, c * width, width)
@@ -138,8 +155,8 @@ def measure_dense(
             store_four(out, q, c - start, 1, 0, sums)
     for q in range(in_fours, len(ids)):
         for c in range(start, stop, 4 * step):
-            sums = _four_panels(summed, values, item(ids, q) * width, panels, c * width, width)
-            store_four(out, q, c - start, 0, step, sums)
+            along = _four_panels(summed, values, item(ids, q) * width, panels, c * width, width)
+            store_four(out, q, c - start, 0, step, along)
         for c in range(start, stop if measure == SQUARED_BY_NORMS else start, step):
             dot = load(out, (q, c - start))
             store(out, (q, c - start), _to_distance(dot, packing, c, queries, item(ids, q)))

@@ -5,42 +5,56 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import jit
-from fastsvm._compile.memory import item
+from fastsvm._compile.memory import load
+from fastsvm._compile.simd import (
+    VECTOR_BYTES,
+    absolute,
+    fma,
+    lane_max,
+    lane_sum,
+    lanes,
+    maximum,
+    splat,
+)
 from fastsvm._data.matrix import read_only
+from fastsvm._gram.whole import mirror_square
 from fastsvm._runtime.threads import run_tasks, threads_for
 
 _SKEW = 1e-5  # of the largest entry: a generous allowance for float32's rounding
 _BAND = 256  # rows of one task, whose mirror image is read in runs as long
+_LANES = VECTOR_BYTES // 4  # of float32, the most that a vector has
 
 
 @jit
-def _survey(gram: np.ndarray, top: int, bottom: int) -> tuple[float, float]:
-    """Return some rows' largest entry from the diagonal on, or NaN, and a bound on their skew."""
-    largest = skew = nothing = 0.0
-    for left in range(top, len(gram), 8):  # a cache line of each row
-        for i in range(top, bottom):
-            widest = worst = 0.0
-            for j in range(left, left + 8 if left + 8 < len(gram) else len(gram)):
-                size, difference = (
-                    abs(item(gram, (i, j))),
-                    abs(item(gram, (i, j)) - item(gram, (j, i))),
-                )
-                widest = widest if size <= widest else size
-                worst += difference
-            largest, skew = (
-                largest if widest <= largest else widest,
-                skew if worst <= skew else worst,
-            )
-            nothing += 0.0 * worst
-    return largest + nothing, skew
+def _survey(gram: np.ndarray, top: int, bottom: int, mirror: np.ndarray) -> tuple[float, float]:
+    """Return some rows' largest entry from the diagonal on, or NaN, and their largest skew.
+
+    It compares squares of one vector a side. The last of a row or column overlaps its neighbour.
+    """
+    size, step = len(gram), lanes(gram)
+    largest = skew = nothing = splat(gram, 0.0)
+    for left in range(top, size, step):
+        j = left if left + step < size else size - step
+        for high in range(top, bottom, step):
+            i = high if high + step < size else size - step
+            mirror_square(gram, j * size + i, mirror, 0, step)
+            for k in range(step):
+                entries = load(gram, (i + k, j))
+                differences = absolute(entries - load(mirror, k * step))
+                largest, skew = maximum(largest, absolute(entries)), maximum(skew, differences)
+                nothing = fma(differences, 0.0, nothing)
+    return lane_max(largest) + lane_sum(nothing), lane_max(skew)
 
 
 def largest_entry(gram: np.ndarray, what: str, threads: int = 1) -> float:
     """Return a square matrix's largest magnitude, or raise unless it is finite and symmetric."""
+    if len(gram) < _LANES:
+        gram = np.pad(gram, (0, _LANES - len(gram)))
     found, gram = list[tuple[float, float]](), read_only(gram)
 
     def survey(top: int) -> None:
-        found.append(_survey(gram, top, min(top + _BAND, len(gram))))
+        mirror = np.empty(_LANES * _LANES, gram.dtype)
+        found.append(_survey(gram, top, min(top + _BAND, len(gram)), mirror))
 
     run_tasks(survey, range(0, len(gram), _BAND), threads_for(gram.size, threads))
     largest, skew = np.max(found, axis=0)

@@ -5,24 +5,34 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
-from fastsvm._compile.memory import item, prefetch, store
-from fastsvm._compile.simd import lanes
+from fastsvm._compile.memory import item, load_like, store, transpose
+from fastsvm._compile.simd import lanes, splat
 from fastsvm._data.matrix import Matrix
 from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.layout import STRIP, Evaluator, Scratch, fill, whole_strips
 from fastsvm._runtime.threads import run_tasks
 
 _BAND = 3 * STRIP  # rows of one task: a multiple of every tile's height
-_AHEAD = 8  # rows: their pieces lie too far apart for the CPU to foresee
+_COUNTING = np.arange(STRIP)
+
+
+@inline
+def mirror_square(matrix: np.ndarray, first: int, out: np.ndarray, place: int, stride: int) -> None:
+    """Transpose the square of one vector a side that starts at `matrix.flat[first]` into `out`."""
+    rows = load_like(_COUNTING, 0, splat(out, 0.0))
+    transpose(matrix, rows, matrix.shape[1], first, out, place, stride)
 
 
 @inline
 def _mirror(tile: np.ndarray, out: np.ndarray, column: int) -> None:
     """Write the tile's columns as rows of `out`, from `column` on."""
-    for c in range(len(out)):
-        for q in range(0, len(tile) if c + _AHEAD < len(out) else 0, lanes(out)):
-            prefetch(out, (c + _AHEAD, column + q))
-        for q in range(len(tile)):
+    step, width, stride = lanes(out), tile.shape[1], out.shape[1]
+    height, length = len(tile) - len(tile) % step, len(out) - len(out) % step
+    for c in range(0, length, step):
+        for q in range(0, height, step):
+            mirror_square(tile, q * width + c, out, c * stride + column + q, stride)
+    for c in range(0 if height < len(tile) else length, len(out)):
+        for q in range(height if c < length else 0, len(tile)):
             store(out, (c, column + q), item(tile, (q, c)))
 
 

@@ -1,5 +1,8 @@
 """Kernel entries against plain NumPy."""
 
+import itertools
+import os
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -9,8 +12,9 @@ from fastsvm._data.checks import check_matrix
 from fastsvm._gram import layout
 from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64
 from fastsvm._gram.matrices import DenseMatrix, SparseMatrix, StoredCopy, bind
+from fastsvm._gram.symmetry import largest_entry
 from fastsvm._gram.whole import extend_gram
-from tests.reference import dense, plain_kernel
+from tests.reference import dense, plain_kernel, run_python
 
 KERNELS = {
     "linear": K.Linear(),
@@ -132,3 +136,35 @@ def test_an_entry_has_the_same_bits_alone_in_a_batch_and_mirrored(name, dtype, X
         layout.fill(columns.evaluator, ids[k : k + 1], 0, 128, alone[k:])
     np.testing.assert_array_equal(batch[:150, :100], whole[np.ix_(ids, ids[:100])])
     np.testing.assert_array_equal(alone[:150, :100], batch[:150, :100])
+
+
+@pytest.mark.parametrize("avx512", [False, True])
+def test_dense_entries_with_the_register_blocks_of_either_kind_of_cpu(avx512, tmp_path):
+    code = f"""
+        import numpy as np
+        from fastsvm._compile import memory
+        from tests.gram.test_rows import FLOAT32, FLOAT64, test_dense_entries
+        memory._has_avx512 = lambda: {avx512}
+        for dtype in FLOAT32, FLOAT64:
+            test_dense_entries("rbf", dtype, 301, 130)
+        print("agree")
+    """
+    assert run_python(code, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}).strip() == "agree"
+
+
+@every_precision
+@pytest.mark.parametrize("size", [2, 15, 16, 17, 41, 259])
+def test_no_entry_escapes_the_check_of_a_gram_matrix(dtype, size):
+    X = np.random.RandomState(size).randn(size, 3)
+    gram = (X @ X.T).astype(dtype)
+    assert largest_entry(gram, "K") == abs(gram).max()
+    edges = {0, 1, size // 2, size - 2, size - 1} | {k for k in (7, 8, 15, 16, 256) if k < size}
+    for i, j in itertools.product(edges, edges):
+        for value, cause in (np.nan, "NaN"), (np.inf, "NaN"), (-99.0, "not symmetric"):
+            spoiled = gram.copy()
+            spoiled[i, j] = value
+            if i == j and np.isfinite(value):
+                assert largest_entry(spoiled, "K") == 99
+            else:
+                with pytest.raises(ValueError, match=cause):
+                    largest_entry(spoiled, "K")
