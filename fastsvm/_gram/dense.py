@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastsvm._compile.addresses import call
 from fastsvm._compile.jit import inline, routine
 from fastsvm._compile.memory import (
     gather,
@@ -19,11 +20,8 @@ from fastsvm._compile.memory import (
 from fastsvm._compile.simd import Lanes, absolute, fma, lanes, maximum, splat
 from fastsvm._gram.layout import (
     DOT,
-    SQUARED_BY_NORMS,
     SQUARED_DISTANCE,
-    Encoded,
     EncodedBox,
-    Packing,
     PackingBox,
     note_columns,
     whole_strips,
@@ -108,13 +106,6 @@ def store_four(
 
 
 @inline
-def _to_distance(dot: Lanes, packing: Packing, column: int, queries: Encoded, row: int) -> Lanes:
-    """|x - z|^2 = |x|^2 + |z|^2 - 2 x.z, which rounding must not make negative."""
-    both = load_like(packing.norms, (0, column), dot) + item(queries.norms, (0, row))
-    return maximum(fma(dot, -2.0, both), 0.0)
-
-
-@inline
 def _ask_for(panels: np.ndarray, first: int, count: int) -> None:
     """Prefetch a part of the next panels, so that memory is read while these are used."""
     for at in range(first, first + count, lanes(panels)):
@@ -132,10 +123,8 @@ def measure_dense(
     measure: int,
     _: int,
 ) -> None:
-    """Fill `out` as `layout.fill` does, with one of the measures."""
-    packing, queries = box[0], query_box[0]
-    panels, values, width, step = packing.panels, queries.values, queries.width, lanes(out)
-    summed = DOT if measure == SQUARED_BY_NORMS else measure
+    """Fill `out` as `layout.fill` does, with a measure that is a sum over the features."""
+    panels, values, width, step = box[0].panels, query_box[0].values, query_box[0].width, lanes(out)
     in_fours, abreast = len(ids) & ~3, lanes(zeros_abreast(out))
     share = 4 * abreast * width // in_fours if in_fours and width >= _WIDE else 0
     for c in range(start, stop, abreast):
@@ -144,19 +133,30 @@ def measure_dense(
                 _ask_for(panels, (c + abreast) * width + (q >> 2) * share, share)
             i, j, k, m = item(ids, q), item(ids, q + 1), item(ids, q + 2), item(ids, q + 3)
             rows = i * width, j * width, k * width, m * width
-            sums = _four_queries(summed, values, rows, panels, c * width, width)
-            if measure == SQUARED_BY_NORMS:
-                sums = (
-                    _to_distance(sums[0], packing, c, queries, i),
-                    _to_distance(sums[1], packing, c, queries, j),
-                    _to_distance(sums[2], packing, c, queries, k),
-                    _to_distance(sums[3], packing, c, queries, m),
-                )
-            store_four(out, q, c - start, 1, 0, sums)
+            down = _four_queries(measure, values, rows, panels, c * width, width)
+            store_four(out, q, c - start, 1, 0, down)
     for q in range(in_fours, len(ids)):
         for c in range(start, stop, 4 * step):
-            along = _four_panels(summed, values, item(ids, q) * width, panels, c * width, width)
+            along = _four_panels(measure, values, item(ids, q) * width, panels, c * width, width)
             store_four(out, q, c - start, 0, step, along)
-        for c in range(start, stop if measure == SQUARED_BY_NORMS else start, step):
-            dot = load(out, (q, c - start))
-            store(out, (q, c - start), _to_distance(dot, packing, c, queries, item(ids, q)))
+
+
+@routine
+def measure_by_norms(
+    box: PackingBox,
+    query_box: EncodedBox,
+    ids: np.ndarray,
+    start: int,
+    stop: int,
+    out: np.ndarray,
+    _: int,
+    dot_routine: int,
+) -> None:
+    """|x - z|^2 = |x|^2 + |z|^2 - 2 x.z, which rounding must not make negative."""
+    call(dot_routine, (box, query_box, ids, start, stop, out, np.int64(DOT), dot_routine))
+    column_norms, query_norms = box[0].norms, query_box[0].norms
+    for q in range(len(ids)):
+        own = item(query_norms, (0, item(ids, q)))
+        for c in range(start, stop, lanes(out)):
+            both, place = load(column_norms, (0, c)) + own, (q, c - start)
+            store(out, place, maximum(fma(load(out, place), -2.0, both), 0.0))

@@ -11,6 +11,7 @@ from fastsvm._data.identity import representatives
 from fastsvm._data.matrix import Samples
 from fastsvm._gram import layout
 from fastsvm._gram.clusters import Clusters
+from fastsvm._gram.dense import measure_by_norms
 from fastsvm._gram.entrywise import measure_custom, measure_stored, pack_ids
 from fastsvm._gram.formula import (
     LINEAR,
@@ -109,16 +110,20 @@ class KernelMatrix:
         self.box = layout.boxed(samples, self.dtype)
         #: How many rows of scratch the computation of one row needs.
         self.depth = stack_depth(self.formula)
-        rows = [(*step, self._address_of(step)) for step in self.formula]
+        rows = [self._linked(step) for step in self.formula]
         #: The formula with the addresses of its routines.
         self.program = np.array(rows, layout.STEP)
 
-    def _address_of(self, step: Step) -> int:
+    def _linked(self, step: Step) -> tuple[float, ...]:
+        """Return a step's row of the program."""
         assert type(step.argument) is int and step.argument >= 0, "an exponent must be whole"
         if step.operation in STEP_ROUTINES:
-            return routine_address(STEP_ROUTINES[step.operation], "step", self.dtype)
+            return *step, routine_address(STEP_ROUTINES[step.operation], "step", self.dtype)
         routine = measure_custom if step.operation == layout.CUSTOM else self.measure_routine
-        return routine_address(routine, "measure", self.dtype, step.operation)
+        if step.operation == layout.SQUARED_BY_NORMS:
+            step = step._replace(argument=routine_address(routine, "measure", self.dtype))
+            routine = measure_by_norms
+        return *step, routine_address(routine, "measure", self.dtype, step.operation)
 
     @built_once
     def squared_norms(self) -> np.ndarray:

@@ -27,7 +27,8 @@ SQUARED_DISTANCE, MANHATTAN_DISTANCE, DOT, SQUARED_BY_NORMS, CUSTOM = range(5)
 # What is then done to `scale * value + shift`, or to the top two values of the stack.
 EXP, POWER, TANH, SQRT, ADD, MULTIPLY = range(5, 11)
 
-#: One step of a kernel's program. `argument` is POWER's exponent, or a CUSTOM function's address.
+#: One step of a kernel's program. `argument` is POWER's exponent, or the address of what a
+#: measure calls: CUSTOM's function, or the dot products of SQUARED_BY_NORMS.
 STEP = np.dtype(
     [("operation", "i8"), ("scale", "f8"), ("shift", "f8"), ("argument", "i8"), ("routine", "i8")]
 )
