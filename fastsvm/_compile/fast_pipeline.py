@@ -124,9 +124,10 @@ def _load_few_registries() -> None:
     from numba.cpython import iterators, mathimpl, numbers, rangeobj, tupleobj  # noqa: F401
     from numba.np import arrayobj, npyimpl  # noqa: F401
 
-    rtsys.initialize(_TARGET.target_context)
-    for module in mathimpl, npyimpl:
-        _TARGET.target_context.install_registry(module.registry)
+    rtsys.initialize(context := _TARGET.target_context)
+    # Intrinsics go to whichever registry was installed first, perhaps for the user's own code.
+    for implementations in [*context._registries, mathimpl.registry, npyimpl.registry]:
+        context.install_registry(implementations)
 
 
 class _Dispatcher(registry.CPUDispatcher):

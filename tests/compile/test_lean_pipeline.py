@@ -50,3 +50,12 @@ def test_a_first_fit_loads_little_of_numba_and_leaves_the_rest_to_others(tmp_pat
     """
     env = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
     assert run_python(code, env=env) == "False True\n3.0\nFalse\n"
+
+
+def test_a_first_fit_follows_the_users_own_compiled_code(tmp_path):
+    code = """
+        import numba, fastsvm
+        print(numba.njit(lambda x: max(x, 1))(2))
+        print(fastsvm.SVC().fit([[0.0], [1.0]], [0, 1]).predict([[0.9]]))
+    """
+    assert run_python(code, env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}) == "2\n[1]\n"
