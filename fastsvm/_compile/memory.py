@@ -151,13 +151,15 @@ def gather(
 
 
 def _transposed(builder: ir.IRBuilder, vectors: list[ir.Value]) -> list[ir.Value]:
-    """Each perfect shuffle moves one bit of an item's row number into its lane number."""
-    count, half = len(vectors), len(vectors) // 2
-    mixed = [lane + side for lane in range(count) for side in (0, count)]
-    picks = [ir.VectorType(INT32, count)(part) for part in (mixed[:count], mixed[count:])]
-    for _ in range(half.bit_length()):
-        pairs = zip(vectors[:half], vectors[half:])
-        vectors = [builder.shuffle_vector(a, b, pick) for a, b in pairs for pick in picks]
+    """Swap each bit of an item's row number with the same bit of its lane number, in turn."""
+    count = len(vectors)
+    for bit in (count >> shift for shift in range(1, count.bit_length())):
+        lower = [count + lane - bit if lane & bit else lane for lane in range(count)]
+        picks = [ir.VectorType(INT32, count)([k + side for k in lower]) for side in (0, bit)]
+        vectors = [
+            builder.shuffle_vector(vectors[row & ~bit], vectors[row | bit], picks[row & bit > 0])
+            for row in range(count)
+        ]
     return vectors
 
 

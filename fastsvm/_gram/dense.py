@@ -12,7 +12,6 @@ from fastsvm._compile.memory import (
     load,
     load_abreast,
     load_like,
-    prefetch,
     store,
     transpose,
     zeros_abreast,
@@ -26,8 +25,6 @@ from fastsvm._gram.layout import (
     note_columns,
     whole_strips,
 )
-
-_WIDE = 64  # features, from which a block's panels outgrow the CPU's near caches
 
 
 @routine
@@ -105,13 +102,6 @@ def store_four(
     store(out, (row + 3 * down, column + 3 * along), sums[3])
 
 
-@inline
-def _ask_for(panels: np.ndarray, first: int, count: int) -> None:
-    """Prefetch a part of the next panels, so that memory is read while these are used."""
-    for at in range(first, first + count, lanes(panels)):
-        prefetch(panels, at)
-
-
 @routine
 def measure_dense(
     box: PackingBox,
@@ -125,12 +115,9 @@ def measure_dense(
 ) -> None:
     """Fill `out` as `layout.fill` does, with a measure that is a sum over the features."""
     panels, values, width, step = box[0].panels, query_box[0].values, query_box[0].width, lanes(out)
-    in_fours, abreast = len(ids) & ~3, lanes(zeros_abreast(out))
-    share = 4 * abreast * width // in_fours if in_fours and width >= _WIDE else 0
-    for c in range(start, stop, abreast):
+    in_fours = len(ids) & ~3
+    for c in range(start, stop, lanes(zeros_abreast(out))):
         for q in range(0, in_fours, 4):
-            if share and c + abreast < stop:
-                _ask_for(panels, (c + abreast) * width + (q >> 2) * share, share)
             i, j, k, m = item(ids, q), item(ids, q + 1), item(ids, q + 2), item(ids, q + 3)
             rows = i * width, j * width, k * width, m * width
             down = _four_queries(measure, values, rows, panels, c * width, width)
