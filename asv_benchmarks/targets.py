@@ -55,17 +55,21 @@ def _run(cache, *arguments):
 
 
 def start_up():
-    def seconds(library, job, caches):
+    """The median of nine rounds. The libraries take turns, since the machine's speed drifts."""
+
+    def seconds(library, job, cache):
         script = "-c", _SCRIPT.format(library=library), job, f"{folder}/{library}.pickle"
-        return min(_run(f"{folder}/{job}{cache}", *script)[0] for cache in caches)
+        return _run(f"{folder}/{job}{cache}", *script)[0]
 
     compileall.compile_dir(Path(fastsvm.__file__).parent, quiet=1)  # as pip does, unless editable
     with tempfile.TemporaryDirectory() as folder:
         for job in "fit", "load":
-            cold, warm = seconds("fastsvm", job, "abc"), seconds("fastsvm", job, "aaa")
-            peer = seconds("sklearn.svm", job, "aaa")
+            turns = "fastsvm", "sklearn.svm", "fastsvm"
+            rounds = [[seconds(library, job, k) for library in turns] for k in range(9)]
+            cold, peer, warm = np.median(rounds, axis=0)
             print(
-                f"{job}, predict: cold {cold:.2f} s, warm {warm:.2f} s, scikit-learn {peer:.2f} s"
+                f"{job}, predict: cold {cold:.2f} s, warm {warm:.2f} s, scikit-learn {peer:.2f} s,"
+                f" cold over that {cold / peer:.2f}"
             )
 
 
