@@ -17,7 +17,7 @@ from fastsvm._estimators.base import Estimator, fitted, stats_without_kernel
 from fastsvm._estimators.rules import RULES
 from fastsvm._estimators.schema import State
 from fastsvm._linear.progress import Progress
-from fastsvm._model.streaming import Finish, stream
+from fastsvm._model.streaming import Finish, run_lengths, stream
 from fastsvm._parameters import (
     BOOLEAN,
     POSITIVE,
@@ -133,7 +133,8 @@ class LinearMachine(Estimator):
             planes = np.asarray(densified(coef).T, order="C" if has_sparse_rows else "K")
             multiply = partial(product, dense=planes)
         threads = self.n_jobs if has_sparse_rows else 1  # BLAS has threads of its own
-        return stream(rows, lambda X: multiply(X) + self.intercept_, finish, run, threads)
+        lengths = run_lengths(run, run)
+        return stream(rows, lambda X: multiply(X) + self.intercept_, finish, lengths, threads)
 
 
 @contextlib.contextmanager

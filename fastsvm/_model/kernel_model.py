@@ -19,7 +19,7 @@ from fastsvm._gram.kernel_matrix import FLOAT64, KernelMatrix
 from fastsvm._gram.near_expansion import NearExpansion
 from fastsvm._model.model_kernels import ModelKernel
 from fastsvm._model.pairs import dual_line, join_classes, pair_map, pair_numbers, undecided
-from fastsvm._model.streaming import Finish, stream
+from fastsvm._model.streaming import Finish, run_lengths, stream
 from fastsvm._runtime.once import built_once
 from fastsvm._solver.formulations import Formulation
 
@@ -238,19 +238,19 @@ class KernelModel:
         return max(1, _RUN_VALUES // values)
 
     @built_once
-    def _run_length(self) -> int:
+    def _run_lengths(self) -> tuple[int, int]:
         if self._uses_hyperplanes or not len(self.support):
-            return self._buffered_rows
-        return min(self._buffered_rows, self._expansion.task_rows)
+            return run_lengths(self._buffered_rows, self._buffered_rows)
+        return run_lengths(self._expansion.task_rows, self._buffered_rows)
 
     def apply(
         self, rows: Rows | Unchecked, finish: Finish, n_jobs: int | None, signs_only: bool = False
     ) -> np.ndarray:
         """Return `finish` of the decision values, which have one column for each pair."""
         if signs_only and rows.shape[0] * len(self.support) > _ROUGH_FROM_ENTRIES and self._rough:
-            length = min(self._buffered_rows, self._rough[0].task_rows)
-            return stream(rows, self._signs, finish, length, n_jobs)
+            lengths = run_lengths(self._rough[0].task_rows, self._buffered_rows)
+            return stream(rows, self._signs, finish, lengths, n_jobs)
         # BLAS has threads of its own, and its last bits depend on how the rows are cut up.
         if self.kernel.holds_gil or (self._uses_hyperplanes and not rows.is_sparse):
             n_jobs = 1
-        return stream(rows, self._values, finish, self._run_length, n_jobs)
+        return stream(rows, self._values, finish, self._run_lengths, n_jobs)

@@ -17,7 +17,16 @@ from fastsvm._runtime.threads import run_tasks
 Values = Callable[[Any], np.ndarray]
 Finish = Callable[[np.ndarray], np.ndarray]
 
-_LEAST_SHARE = 48  # of the longest run: anything shorter is not worth a thread
+_LEAST_SHARE = 48  # of a task's time: anything shorter is not worth a thread
+
+
+def run_lengths(task_rows: int, buffered_rows: int) -> tuple[int, int]:
+    """Return the fewest rows that repay a thread, and the most that one run may have.
+
+    Reading half a buffer of rows also repays a thread, however little is computed from them.
+    """
+    shortest = min(task_rows // _LEAST_SHARE, buffered_rows // 2)
+    return max(shortest, 1), min(task_rows, buffered_rows)
 
 
 def only_column(values: np.ndarray) -> np.ndarray:
@@ -26,16 +35,20 @@ def only_column(values: np.ndarray) -> np.ndarray:
 
 
 def stream(
-    rows: Rows | Unchecked, values_of: Values, finish: Finish, longest_run: int, n_jobs: int | None
+    rows: Rows | Unchecked,
+    values_of: Values,
+    finish: Finish,
+    lengths: tuple[int, int],
+    n_jobs: int | None,
 ) -> np.ndarray:
     """Return `finish(values_of(run))` for all the runs of `rows`, joined."""
-    count = rows.shape[0]
-    if count * _LEAST_SHARE <= longest_run:
+    count, (shortest, longest) = rows.shape[0], lengths
+    if count <= shortest:
         return _finished(rows, values_of, finish, 0, count)
-    threads = thread_count(n_jobs) if count * _LEAST_SHARE > 2 * longest_run else 1
-    if threads == 1 and count <= longest_run:
+    threads = thread_count(n_jobs) if count > 2 * shortest else 1
+    if threads == 1 and count <= longest:
         return _finished(rows, values_of, finish, 0, count)
-    length = max(min(longest_run, -(-count // (4 * threads))), longest_run // _LEAST_SHARE, 1)
+    length = max(min(longest, -(-count // (4 * threads))), shortest)
     return _joined_runs(partial(_finished, rows, values_of, finish), count, length, threads)
 
 
