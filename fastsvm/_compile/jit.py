@@ -15,7 +15,6 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.extending import register_jitable
 
-from fastsvm._runtime.collector import collector_paused
 from fastsvm._runtime.monitor import compile_clock
 from fastsvm._runtime.signals import signals_held
 
@@ -70,7 +69,7 @@ def compiling() -> Iterator[None]:
             "fastsvm cannot run with NUMBA_DISABLE_JIT set, since its vector instructions exist "
             "only in compiled code. Unset that variable."
         )
-    with signals_held(), compile_clock.running(), collector_paused():
+    with signals_held(), compile_clock.running():
         yield
 
 

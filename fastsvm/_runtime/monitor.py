@@ -31,13 +31,14 @@ class _CompileClock:
     """The time during which some thread was compiling or loading machine code."""
 
     def __init__(self) -> None:
-        self.reset()
-        self.seconds = 0.0
+        self._lock, self._running = threading.Lock(), 0
+        self._collects, self.seconds = False, 0.0
 
     def reset(self) -> None:
         """Forget the threads at work, which a forked child does not have."""
-        self._lock = threading.Lock()
-        self._running = 0
+        if self._running and self._collects:
+            gc.enable()
+        self._lock, self._running = threading.Lock(), 0
 
     @property
     def is_running(self) -> bool:

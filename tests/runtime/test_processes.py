@@ -62,6 +62,29 @@ def test_a_forked_child_fits_on_threads():
     assert run_python(code) == "True True\n0 True\n"
 
 
+@posix_only
+@pytest.mark.parametrize("collects", [True, False])
+def test_a_child_forked_while_a_thread_compiles_collects_garbage_as_before(collects):
+    code = f"""
+        import gc, os, threading
+        from fastsvm._compile.jit import compiling
+        began, forked = threading.Event(), threading.Event()
+        def wait():
+            with compiling():
+                began.set()
+                forked.wait()
+        gc.enable() if {collects} else gc.disable()
+        threading.Thread(target=wait).start()
+        began.wait()
+        if os.fork() == 0:
+            print(gc.isenabled(), flush=True)
+            os._exit(0)
+        os.wait()
+        forked.set()
+    """
+    assert run_python(code) == f"{collects}\n"
+
+
 def test_threaded_fits_survive_in_fresh_processes():
     """Threads that start together meet whatever is first built while they run."""
     code = """
