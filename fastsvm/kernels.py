@@ -390,7 +390,9 @@ def spectrum(kernel: Callable[[Any, Any], Any], X: MatrixLike) -> tuple[np.ndarr
         raise ValueError(
             f"spectrum takes at most {_MOST_SPECTRUM_ROWS} rows, got {count}. Pass a sample."
         )
-    gram = np.asarray(kernel(X, X), np.float64)
+    gram = np.ascontiguousarray(kernel(X, X), np.float64)
+    if gram.shape != (count, count):
+        raise ValueError(f"The kernel must return shape {(count, count)}, got {gram.shape}.")
     largest_entry(gram, "The kernel")
     values, vectors = np.linalg.eigh(gram)
     return values[::-1], vectors[:, ::-1]

@@ -134,3 +134,15 @@ def test_the_spectrum_rebuilds_the_gram_matrix_and_exposes_a_sigmoid():
     assert np.all(np.diff(eigenvalues) <= 0) and eigenvalues[-1] > 0
     np.testing.assert_allclose(vectors * eigenvalues @ vectors.T, composed(X, X), atol=1e-10)
     assert K.spectrum(K.Sigmoid(2, -1), X)[0][-1] < -1
+
+
+@pytest.mark.parametrize("stored", [np.asfortranarray, lambda gram: gram.repeat(2, 1)[:, ::2]])
+def test_the_spectrum_takes_a_gram_matrix_in_any_memory_order(stored):
+    eigenvalues, _ = K.spectrum(lambda A, B: stored(A @ B.T), X)
+    np.testing.assert_allclose(eigenvalues, np.linalg.eigvalsh(X @ X.T)[::-1], atol=1e-10)
+
+
+@pytest.mark.parametrize("part", [np.s_[:, :20], np.s_[:20, :20], np.s_[0]])
+def test_the_spectrum_refuses_a_result_of_the_wrong_shape(part):
+    with pytest.raises(ValueError, match=r"must return shape \(70, 70\)"):
+        K.spectrum(lambda A, B: (A @ B.T)[part], X)
