@@ -390,7 +390,7 @@ def spectrum(kernel: Callable[[Any, Any], Any], X: MatrixLike) -> tuple[np.ndarr
         raise ValueError(
             f"spectrum takes at most {_MOST_SPECTRUM_ROWS} rows, got {count}. Pass a sample."
         )
-    gram = np.ascontiguousarray(kernel(X, X), np.float64)
+    gram = np.asarray(kernel(X, X), np.float64)
     if gram.shape != (count, count):
         raise ValueError(f"The kernel must return shape {(count, count)}, got {gram.shape}.")
     largest_entry(gram, "The kernel")

@@ -132,7 +132,7 @@ class MeasuredDiagonal(KernelMatrix):
             ids = np.arange(start, min(start + layout.STRIP, len(diagonal)))
             columns.pack(ids)
             layout.fill(*columns.serve(ids), 0, layout.STRIP, block)
-            square = block[: len(ids), : len(ids)].copy()
+            square = block[: len(ids), : len(ids)]
             largest_entry(square, "The kernel function")
             diagonal[ids] = square.diagonal()
         return diagonal

@@ -54,7 +54,7 @@ class PythonMatrix(MeasuredDiagonal):
             end = min(top + height, len(ids))
             A, B = (as_argument(self.X[part]) for part in (ids[top:end], ids[:end]))
             block = gram[top:end, :end] = self.block(A, B, (end - top, end))
-            largest_entry(np.ascontiguousarray(block[:, top:]), "The kernel function")
+            largest_entry(block[:, top:], "The kernel function")
             gram[:top, top:end] = block[:, :top].T
         return gram
 

@@ -50,7 +50,7 @@ def largest_entry(gram: np.ndarray, what: str, threads: int = 1) -> float:
     """Return a square matrix's largest magnitude, or raise unless it is finite and symmetric."""
     if len(gram) < _LANES:
         gram = np.pad(gram, (0, _LANES - len(gram)))
-    found, gram = list[tuple[float, float]](), read_only(gram)
+    found, gram = list[tuple[float, float]](), read_only(np.ascontiguousarray(gram))
 
     def survey(top: int) -> None:
         mirror = np.empty(_LANES * _LANES, gram.dtype)
