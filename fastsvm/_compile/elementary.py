@@ -1,7 +1,8 @@
-"""`exp` and `tanh` on vectors, which LLVM would otherwise compute a lane at a time.
+"""`exp2` and `tanh` on vectors, which LLVM would otherwise compute a lane at a time.
 
-With x = n log 2 + r and |r| <= log(2) / 2, exp(x) = 2^n (1 + r q(r)), where the polynomial q stands
-for expm1(r) / r and 2^n is written straight into the exponent bits.
+With x = n + r and |r| <= 1 / 2, 2^x = 2^n (1 + r q(r)), where the polynomial q stands for
+(2^r - 1) / r and 2^n is written straight into the exponent bits. A caller that wants exp(x) folds
+`LOG2_E` into a factor that it has anyway.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ class _Format(NamedTuple):
     terms: int  # enough that q's error is below half a unit in the last place
 
 
+LOG2_E = 1 / math.log(2)
 _FORMATS = {"f32": _Format(32, 23, 127, 6), "f64": _Format(64, 52, 1023, 11)}
 _TANH_SATURATES = 20.0  # tanh rounds to 1 from here, even in float64
 
@@ -36,7 +38,7 @@ def _coefficients(terms: int) -> list[float]:
     while len(series) > terms:
         chebyshev = np.polynomial.chebyshev.cheb2poly([0] * (len(series) - 1) + [1])
         series = (series - series[-1] / chebyshev[-1] * chebyshev)[:-1]
-    return [float(term) / half**k for k, term in enumerate(series)]
+    return [float(term) * math.log(2) * 2**k for k, term in enumerate(series)]
 
 
 def _constant(like: ir.Value, value: float) -> ir.Value:
@@ -46,13 +48,12 @@ def _constant(like: ir.Value, value: float) -> ir.Value:
 def _reduce(builder: ir.IRBuilder, x: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
     """Emit 2^n, r and q(r). The clamps make 2^n zero or infinite beyond the normal range."""
     form = _FORMATS[x.type.element.intrinsic_name]
-    x = emit_maximum(builder, _constant(x, -form.bias * math.log(2)), x)
-    x = emit_minimum(builder, _constant(x, (form.bias + 1) * math.log(2)), x)
+    x = emit_maximum(builder, _constant(x, -1.0 * form.bias), x)
+    x = emit_minimum(builder, _constant(x, form.bias + 1.0), x)
     # Adding this rounds to a whole number, and leaves n + bias in the lowest bits.
     rounder = _constant(x, 1.5 * 2.0**form.mantissa_bits + form.bias)
-    rounded = emit_fma(builder, x, _constant(x, 1 / math.log(2)), rounder)
-    n = builder.fsub(rounded, rounder)
-    r = emit_fma(builder, n, _constant(x, -math.log(2)), x)  # errs less than x's own rounding
+    rounded = builder.fadd(x, rounder)
+    r = builder.fsub(x, builder.fsub(rounded, rounder))
     *rest, q = (_constant(x, term) for term in _coefficients(form.terms))
     for term in reversed(rest):
         q = emit_fma(builder, q, r, term)
@@ -60,7 +61,7 @@ def _reduce(builder: ir.IRBuilder, x: ir.Value) -> tuple[ir.Value, ir.Value, ir.
     return builder.bitcast(builder.shl(bits, _constant(bits, form.mantissa_bits)), x.type), r, q
 
 
-def _emit_exp(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+def _emit_exp2(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     scale, r, q = _reduce(builder, x)
     return builder.fmul(scale, emit_fma(builder, r, q, _constant(x, 1.0)))
 
@@ -68,15 +69,15 @@ def _emit_exp(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
 def _emit_tanh(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """tanh(x) = e / (e + 2) with e = expm1(2x), which keeps its digits near zero."""
     x = emit_minimum(builder, _constant(x, _TANH_SATURATES), x)
-    scale, r, q = _reduce(builder, builder.fadd(x, x))
+    scale, r, q = _reduce(builder, builder.fmul(x, _constant(x, 2 * LOG2_E)))
     e = emit_fma(builder, scale, builder.fmul(r, q), builder.fsub(scale, _constant(x, 1.0)))
     return builder.fdiv(e, builder.fadd(e, _constant(x, 2.0)))
 
 
 @intrinsic
-def exp(typing: Context, x: types.Type) -> Typed:
-    """The exponential of each lane."""
-    return lanewise(_emit_exp, x)
+def exp2(typing: Context, x: types.Type) -> Typed:
+    """2 to the power of each lane."""
+    return lanewise(_emit_exp2, x)
 
 
 @intrinsic

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastsvm._compile.addresses import call
-from fastsvm._compile.elementary import exp, tanh
+from fastsvm._compile.elementary import LOG2_E, exp2, tanh
 from fastsvm._compile.jit import inline, routine
 from fastsvm._compile.memory import load, load_two, store
 from fastsvm._compile.simd import Lanes, fma, lanes, splat, sqrt
@@ -27,9 +27,10 @@ from fastsvm._gram.layout import (
 @routine
 def exponentiate(out: np.ndarray, width: int, _: int, scale: float, shift: float, __: int) -> None:
     """out = exp(scale out + shift). This, the common step, has a routine to itself."""
+    scale, shift = scale * LOG2_E, shift * LOG2_E
     for row in range(len(out)):
         for c in range(0, width, 2 * lanes(out)):
-            store(out, (row, c), exp(fma(load_two(out, (row, c)), scale, shift)))
+            store(out, (row, c), exp2(fma(load_two(out, (row, c)), scale, shift)))
 
 
 @inline

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 
-from fastsvm._compile.elementary import exp, tanh
+from fastsvm._compile.elementary import exp2, tanh
 from fastsvm._compile.memory import aligned_empty, load, store
 from fastsvm._compile.simd import lane_max, lane_sum, lanes
 from tests.reference import run_python
@@ -13,22 +13,22 @@ from tests.reference import run_python
 @numba.njit
 def apply_both(x, exps, tanhs):
     for k in range(0, len(x), lanes(x)):
-        store(exps, k, exp(load(x, k)))
+        store(exps, k, exp2(load(x, k)))
         store(tanhs, k, tanh(load(x, k)))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_exp_and_tanh_err_no_more_than_their_rounded_argument(dtype):
-    x = np.concatenate([np.linspace(-80, 80, 4096), np.geomspace(1e-20, 1, 512)]).astype(dtype)
+def test_exp2_and_tanh_err_by_a_few_roundings(dtype):
+    x = np.concatenate([np.linspace(-120, 120, 4096), np.geomspace(1e-20, 1, 512)]).astype(dtype)
     exps, tanhs = np.empty((2, len(x)), dtype)
     apply_both(x, exps, tanhs)
     wide, eps = x.astype(np.longdouble), np.finfo(dtype).eps
-    assert np.all(abs(exps / np.exp(wide) - 1) <= eps * (2 + abs(x)))
+    assert np.all(abs(exps / np.exp2(wide) - 1) <= 2 * eps)
     assert np.all(abs(tanhs / np.tanh(wide) - 1) <= 4 * eps)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_exp_and_tanh_at_the_extremes(dtype):
+def test_exp2_and_tanh_at_the_extremes(dtype):
     x = np.resize(np.array([0, -np.inf, np.inf, np.nan, -1e30, 1e30], dtype), 16)
     exps, tanhs = np.empty((2, 16), dtype)
     apply_both(x, exps, tanhs)
