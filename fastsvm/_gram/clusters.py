@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsvm._compile.jit import jit, shared
+from fastsvm._compile.jit import inline, jit, shared
 from fastsvm._compile.memory import item, load, store
-from fastsvm._compile.simd import fma, lane_sum, lanes, maximum, splat
+from fastsvm._compile.simd import VECTOR_BYTES, Lanes, fma, lanes, maximum, splat
 from fastsvm._data.matrix import Csr, Matrix, Narrow, as_dense
 from fastsvm._gram.formula import Formula, Step
 from fastsvm._gram.layout import (
@@ -32,8 +32,7 @@ _MOST_CLUSTERS = 4096  # about; their pairs are compared, so beyond this the clu
 _MOST_FEATURES = 256  # beyond this, boxes overlap whatever their samples do
 _LEAST_FILLED = 1 / 8  # share of sparse rows' values, below which a dense copy is too large
 _MOST_NEAR = 0.25  # share of the pairs of samples; boxes bring in about twice as many
-_LEAST_PARTED = 8  # rows; parting fewer would multiply the clusters for nothing
-_SPLIT_SAMPLE = 96  # rows on which 2-means chooses a split; more hardly change it
+_SPLIT_SAMPLE = 96  # rows on which a split is chosen; more hardly change it
 
 
 class Runs(NamedTuple):
@@ -65,68 +64,58 @@ def _squared_reach(formula: Formula, negligible: float) -> float:
     return reach**2 if measure.operation == MANHATTAN_DISTANCE and not rest else math.inf
 
 
-@jit
-def _project(X: np.ndarray, ids: np.ndarray, direction: np.ndarray, out: np.ndarray) -> None:
-    for k in range(len(ids)):
-        total = splat(X, 0.0)
-        for c in range(0, len(direction), lanes(X)):
-            total = fma(load(X, (item(ids, k), c)), load(direction, c), total)
-        store(out, k, lane_sum(total))
+def _split(X: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Mark one side of a split of the samples `ids`, at the mean of their most varied feature.
 
-
-def _split_at_gap(
-    X: np.ndarray, ids: np.ndarray, sample: np.ndarray, reach: float
-) -> np.ndarray | None:
-    """Split the samples most evenly where one feature has a gap wide enough to part them alone."""
-    ordered = np.sort(sample, axis=0)
-    ranks, features = np.nonzero(np.square(np.diff(ordered, axis=0)) > reach / 2)
-    if not len(ranks):
-        return None
-    best = np.abs(2 * ranks + 2 - len(sample)).argmin()
-    side = X[ids, features[best]] > ordered[ranks[best] : ranks[best] + 2, features[best]].mean()
-    return side if min(side.sum(), (~side).sum()) >= _LEAST_PARTED else None
-
-
-def _split(X: np.ndarray, ids: np.ndarray, reach: float) -> np.ndarray:
-    """Mark one side of a split of the samples `ids`: at a gap, or else by 2-means."""
+    Such a cut follows the sides of the boxes, which so come out tighter than by 2-means.
+    """
     sample = X[ids[:: 1 + len(ids) // _SPLIT_SAMPLE]]
-    if (side := _split_at_gap(X, ids, sample, reach)) is not None:
-        return side
-    middle = sample.mean(axis=0)
-    sample = sample - middle
-    direction = sample[np.square(sample).sum(axis=1).argmax()]
-    for _ in range(3):  # towards the principal axis
-        direction = direction / (np.abs(direction).max() or 1)
-        direction = (sample @ direction) @ sample
-    threshold = 0.0
-    for _ in range(3):
-        side = sample @ direction > threshold
-        if side.all() or not side.any():
-            break
-        one, other = sample[side].mean(axis=0), sample[~side].mean(axis=0)
-        direction = one - other
-        threshold = direction @ (one + other) / 2
-    places = np.empty(len(ids))
-    _project(X, ids, direction, places)
-    side = places > threshold + middle @ direction
+    feature = sample.var(axis=0).argmax()
+    values = X[ids, feature]
+    side: np.ndarray = values > sample[:, feature].mean()
     if not 0.02 * len(ids) < side.sum() < 0.98 * len(ids):  # or the tree could be very deep
-        side = np.zeros(len(ids), bool)
-        side[np.argsort(places, kind="stable")[len(ids) // 2 :]] = True
+        side[:] = False
+        side[np.argsort(values, kind="stable")[len(ids) // 2 :]] = True
     return side
+
+
+class Boxes(NamedTuple):
+    """Bounding boxes as columns: `own` of clusters, then one around each vector of those."""
+
+    least: np.ndarray
+    most: np.ndarray
+    own: int
+
+    @classmethod
+    def of(cls, corners: list[np.ndarray]) -> Boxes:
+        """Arrange each cluster's two corners. The last cluster also pads its strip."""
+        count, step = whole_strips(len(corners)), VECTOR_BYTES // corners[0].itemsize
+        least, most = np.stack(corners + corners[-1:] * (count - len(corners)), axis=2)
+        starts = np.minimum(np.arange(whole_strips(count // step)) * step, count - 1)
+        around = np.minimum.reduceat(least, starts, 1), np.maximum.reduceat(most, starts, 1)
+        return cls(np.hstack([least, around[0]]), np.hstack([most, around[1]]), count)
+
+
+@inline
+def _distances(boxes: Boxes, first: int, low: np.ndarray, high: np.ndarray) -> Lanes:
+    total = splat(boxes.least, 0.0)
+    for k in range(len(boxes.least)):
+        above = load(boxes.least, (k, first)) - item(high, k)
+        gap = maximum(maximum(above, item(low, k) - load(boxes.most, (k, first))), 0.0)
+        total = fma(gap, gap, total)
+    return total
 
 
 @shared
 def box_distances(
-    least: np.ndarray, most: np.ndarray, low: np.ndarray, high: np.ndarray, out: np.ndarray
+    boxes: Boxes, low: np.ndarray, high: np.ndarray, reach: float, out: np.ndarray
 ) -> None:
-    """Set the squared distance from the box [low, high] to each of those in the columns."""
-    for c in range(0, len(out), lanes(out)):
-        total = splat(out, 0.0)
-        for k in range(len(least)):
-            above, below = load(least, (k, c)) - item(high, k), item(low, k) - load(most, (k, c))
-            gap = maximum(maximum(above, below), 0.0)
-            total = fma(gap, gap, total)
-        store(out, c, total)
+    """Set the squared distance from the box [low, high] to each of `boxes`, if within `reach`."""
+    for c in range(boxes.own, len(out), lanes(out)):
+        store(out, c, _distances(boxes, c, low, high))
+    for c in range(0, boxes.own, lanes(out)):
+        is_near = item(out, boxes.own + c // lanes(out)) < reach
+        store(out, c, _distances(boxes, c, low, high) if is_near else splat(out, np.inf))
 
 
 def has_few_near_pairs(formula: Formula, X: Matrix | Narrow, negligible: float) -> bool:
@@ -150,21 +139,19 @@ class Clusters:
         #: The squared distance beyond which the kernel is negligible.
         self.reach = _squared_reach(formula, negligible)
         size = max(_CLUSTER_ROWS, 3 * len(X) // (2 * _MOST_CLUSTERS))
-        pending, boxes = [np.arange(len(X))], list[np.ndarray]()
+        pending, corners = [np.arange(len(X))], list[np.ndarray]()
         while pending:
             checkpoint()
             ids = pending.pop()
             if len(ids) > size:
                 with np.errstate(all="ignore"):  # an overflow only makes the split a poor one
-                    side = _split(X, ids, self.reach)
+                    side = _split(X, ids)
                 pending += ids[side], ids[~side]
             else:
                 rows = X[ids]
-                self.of_sample[ids] = len(boxes)
-                boxes.append(np.array([rows.min(axis=0), rows.max(axis=0)]))
-        self._boxes, self.count = boxes, len(boxes)
-        self.least, self.most = np.zeros((2, X.shape[1], whole_strips(self.count)), X.dtype)
-        self.least[:, : self.count], self.most[:, : self.count] = np.stack(boxes, axis=2)
+                self.of_sample[ids] = len(corners)
+                corners.append(np.array([rows.min(axis=0), rows.max(axis=0)]))
+        self._corners, self.boxes, self.count = corners, Boxes.of(corners), len(corners)
         marks = (self.above(negligible, [own]) for own in range(self.count))
         edges = [np.flatnonzero(np.diff(is_near, prepend=False, append=False)) for is_near in marks]
         first, last = np.concatenate(edges).reshape(-1, 2).T.copy()
@@ -173,10 +160,10 @@ class Clusters:
     def above(self, negligible: float, clusters: Iterable[int]) -> np.ndarray:
         """Mark the clusters that could have a kernel value above `negligible` with any of these."""
         reach = _squared_reach(self._formula, negligible)
-        marks, distances = np.zeros(self.count, bool), np.empty_like(self.least[0])
+        marks, distances = np.zeros(self.count, bool), np.empty_like(self.boxes.least[0])
         for own in clusters:
-            low, high = self._boxes[own]
-            box_distances(self.least, self.most, low, high, distances)
+            low, high = self._corners[own]
+            box_distances(self.boxes, low, high, reach, distances)
             marks |= distances[: self.count] < reach
         return marks
 

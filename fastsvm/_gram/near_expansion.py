@@ -7,7 +7,7 @@ import numpy as np
 from fastsvm._compile.jit import jit
 from fastsvm._compile.memory import item
 from fastsvm._data.matrix import Matrix
-from fastsvm._gram.clusters import Clusters, box_distances
+from fastsvm._gram.clusters import Boxes, Clusters, box_distances
 from fastsvm._gram.expansion import weighted_sum
 from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.layout import STRIP, Evaluator, Scratch, fill, whole_strips
@@ -18,16 +18,17 @@ def _near_sums(
     evaluator: Evaluator,
     queries: np.ndarray,
     ids: np.ndarray,
-    boxes: tuple[np.ndarray, np.ndarray, float],
+    boxes: Boxes,
+    reach: float,
     first_columns: np.ndarray,
     weights: np.ndarray,
     distances: np.ndarray,
     scratch: Scratch,
     out: np.ndarray,
 ) -> None:
-    (least, most, reach), (tile, _, span) = boxes, scratch
+    tile, _, span = scratch
     for q in range(len(queries)):
-        box_distances(least, most, queries[q], queries[q], distances)
+        box_distances(boxes, queries[q], queries[q], reach, distances)
         done = 0
         for cluster in range(len(first_columns) - 1):
             if item(distances, cluster) < reach:
@@ -47,7 +48,7 @@ class NearExpansion:
     def __init__(self, matrix: KernelMatrix, clusters: Clusters, weights: np.ndarray) -> None:
         order = np.argsort(clusters.of_sample, kind="stable")
         self._matrix, self._columns = matrix, matrix.columns(order)
-        self._boxes = clusters.least, clusters.most, clusters.reach
+        self._boxes, self._reach = clusters.boxes, clusters.reach
         self._first_columns = np.searchsorted(
             clusters.of_sample[order], np.arange(clusters.count + 1)
         )
@@ -63,9 +64,10 @@ class NearExpansion:
             queries,
             np.arange(len(X)),
             self._boxes,
+            self._reach,
             self._first_columns,
             self._weights,
-            np.empty_like(self._boxes[0][0]),
+            np.empty_like(self._boxes.least[0]),
             self._matrix.new_scratch(),
             out,
         )
