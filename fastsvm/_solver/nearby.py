@@ -5,6 +5,8 @@ No rows are cached: the near part of one costs less to compute than a whole one 
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,7 @@ from fastsvm._solver.problem import Work
 from fastsvm._solver.row_cache import REQUEST
 
 _PIECE_COLUMNS = 1024  # the unit in which threads share an update; also a tile's span
+_Task = Callable[[], None]
 
 
 class _Moves(NamedTuple):
@@ -116,18 +119,21 @@ class NearbyUpdater:
         self.add_moves(variables, moved, work)
         subtract_products(variables, self.keys, self.products)
 
-    def add_moves(self, variables: np.ndarray, moved: np.ndarray, work: Work) -> None:
-        """Apply those moves to `products` alone, without a pass over all the variables."""
+    def add_moves(
+        self, variables: np.ndarray, moved: np.ndarray, work: Work, meanwhile: Sequence[_Task] = ()
+    ) -> None:
+        """Apply those moves to `products` alone, on threads that also do the tasks `meanwhile`."""
         requests = np.empty(len(moved), REQUEST)
         requests = requests[: collect_moves(variables, self.keys, moved, self._changes, requests)]
         requests = requests[np.argsort(requests["key"])]
         work.cache_misses += len(requests)
         most_rows = int(TASK_NANOSECONDS / (_PIECE_COLUMNS * self.matrix.cost))
-        for start in range(0, len(requests), most_rows):
+        for start in range(0, len(requests) or 1, most_rows):
             part = requests[start : start + most_rows]
-            work.kernel_evaluations += self._add(_Moves(part["row"].copy(), part["change"].copy()))
+            moves = _Moves(part["row"].copy(), part["change"].copy())
+            work.kernel_evaluations += self._add(moves, () if start else meanwhile)
 
-    def _add(self, moves: _Moves) -> int:
+    def _add(self, moves: _Moves, meanwhile: Sequence[_Task]) -> int:
         clusters, evaluator, first_columns = (
             self.clusters,
             self._columns.evaluator,
@@ -159,7 +165,8 @@ class NearbyUpdater:
             )
 
         most = len(moves.rows) * len(starts) * _PIECE_COLUMNS * self.matrix.cost
-        run_tasks(add_piece, starts, threads_for(most / 4, self._threads))
+        tasks: list[_Task] = [*meanwhile, *(partial(add_piece, start) for start in starts)]
+        run_tasks(lambda task: task(), tasks, threads_for(most / 4, self._threads))
         return sum(entries)
 
     def kernel_row(self, row: int) -> np.ndarray:

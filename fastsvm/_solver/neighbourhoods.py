@@ -97,19 +97,26 @@ class Neighbourhoods:
             self._cluster[self._candidates], np.arange(self._clusters.count + 1)
         )
         is_visited = np.zeros(len(violations), bool)
-        while len(seeds):
+        sets: list[np.ndarray] = []
+
+        def plan() -> None:
+            sets[:] = self._apart(seeds[~is_visited[seeds]])
+
+        plan()
+        while sets:
             if not may_go_on(gap):
                 return False
-            moved = self._round(list(self._apart(seeds)), max(_GAP_SHARE * gap, 0.4 * goal))
+            moved = self._round(sets, max(_GAP_SHARE * gap, 0.4 * goal))
             is_visited[moved] = True
-            seeds = seeds[~is_visited[seeds]]
+            # The next round's sets do not depend on the gradients, so they need not wait.
+            self._updater.add_moves(self._variables, moved, self._work, meanwhile=[plan])
         return True
 
     def _apart(self, seeds: np.ndarray) -> Iterator[np.ndarray]:
         """Yield the neighbourhoods of the first seeds that lie out of each other's reach."""
         is_open = np.ones(len(self._firsts) - 1, bool)
         homes = self._cluster[seeds]
-        for _ in range(_MOST_AT_ONCE):
+        for _ in range(_MOST_AT_ONCE if len(seeds) else 0):
             first = int(is_open[homes].argmax())
             if not is_open[homes[first]]:
                 return
@@ -146,7 +153,8 @@ class Neighbourhoods:
             sums["row"], sums["group"], sums["gradient"] = own["row"][0], np.arange(groups), biases
             sums["lower"], sums["upper"] = -np.inf, np.inf
             # Each bears the penalty in full for its share, since all may move their sums one way.
-            spent[k] = self._optimise(chosen, groups, self._penalty * total / len(places), goal)
+            penalty = self._penalty * total / len(places)
+            spent[k] = self._optimise(chosen, penalty, goal, self._threads // len(sets))
             variables["coef"][places] = own["coef"]
             changes[k] = -sums["coef"]
 
@@ -155,19 +163,17 @@ class Neighbourhoods:
         iterations, entries = map(sum, zip(*spent))
         self._work.iterations += iterations
         self._work.kernel_evaluations += entries
-        moved = np.concatenate(sets)
-        self._updater.add_moves(variables, moved, self._work)
-        return moved
+        return np.concatenate(sets)
 
     def _optimise(
-        self, chosen: np.ndarray, groups: int, penalty: float, goal: float
+        self, chosen: np.ndarray, penalty: float, goal: float, threads: int
     ) -> tuple[int, int]:
-        """Run SMO on variables whose last `groups` stand for the sums; return what it spent."""
-        thread, count = threading.get_ident(), len(chosen)
+        """Run SMO on variables whose last ones stand for the sums; return what it spent."""
+        thread, count, groups = threading.get_ident(), len(chosen), len(self._sums)
         if thread not in self._working_sets:
             self._working_sets[thread] = WorkingSet(self._matrix, _SIZE + 2)
         working_set = self._working_sets[thread]
-        working_set.load(chosen["row"], ahead=slice(None))
+        working_set.load(chosen["row"], ahead=slice(None), threads=threads)
         tile = working_set.tile
         tile.rows[count - groups : count, : whole_strips(count)] = 0
         tile.rows[:count, count - groups : count] = 0
