@@ -40,7 +40,14 @@ PATHS = {
         "_solver.driver.Solver._solve_subsample",
         lambda *_: None,
         "fit",
-        "a9a ijcnn1-nu cadata",
+        "a9a ijcnn1-nu",
+    ),
+    "spread working sets": ("_solver.selection._FEW_MOVE", 0.0, "fit", "covtype-wide"),
+    "a wide kernel's neighbourhoods": (
+        "_solver.selection._LEAST_FREE",
+        math.inf,
+        "fit",
+        "cadata beijing-30k",
     ),
     "a narrow kernel's neighbourhoods": ("_gram.narrow._PAYS_FROM", math.inf, "fit", "covtype-30k"),
     "shrinking": (

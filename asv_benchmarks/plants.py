@@ -123,7 +123,7 @@ HARMLESS = {
     ],
     "a renamed local": [("_training/schedule.py", "firsts", "first_problems")],
     "a renamed function": [("_model/streaming.py", "_finished", "_checked_and_finished")],
-    "a renamed attribute": [("_solver/active_set.py", "_recently_free", "_young")],
+    "a renamed attribute": [("_solver/selection.py", "_recently_free", "_young")],
     "a renamed compiled helper": [("_gram/dense.py", "_four_queries", "_four_rows")],
     "an unused function": [after("_data/targets.py", "import numpy as np", _SPARE)],
     "an unused import": [

@@ -183,6 +183,7 @@ HARDER = {
 #: No peer finishes these in useful time, so they are run only by name.
 LARGE = {
     "covtype-full": Workload("SVC", {"C": 32, "gamma": 32}, *_covtype(464_810, 20.0)),
+    "covtype-wide": Workload("SVC", {"C": 10, "gamma": 0.5}, *_covtype(100_000, 2.0)),
     "beijing-full": Workload("SVR", _TUBE | {"C": 1}, *_beijing(360_000)),
     "noisy-c1e4": Workload("SVC", {"C": 1e4, "gamma": 0.2}, *_noisy(10_000, 5)),
     "noisy-c1e6": Workload("SVC", {"C": 1e6, "gamma": 0.33}, *_noisy(5000, 3)),

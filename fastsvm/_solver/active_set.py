@@ -14,6 +14,7 @@ from fastsvm._solver.kkt import KktState, Violators, are_free, kkt_state
 from fastsvm._solver.nearby import NearbyUpdater
 from fastsvm._solver.problem import Settings, Work
 from fastsvm._solver.row_cache import HeldRows
+from fastsvm._solver.selection import Selection
 from fastsvm._solver.working_set import WorkingSet, whole_limit, working_set_sizes
 
 #: Variables, from which it pays to look for repeated rows, a start, or a narrow kernel.
@@ -24,8 +25,7 @@ _SHRUNK_ROUNDS = 60  # or after this many rounds, whatever the gap
 # A working set is optimised until its gap is a share of the active set's. The more variables lie
 # outside it, the sooner they would undo finer work.
 _GAP_SHARE = 0.1
-_GAP_SHARE_IF_LARGE = 0.3  # for `LARGE` active sets
-_FREE_TO_GROW = 2  # times a working set, from which it is too small a part of the free variables
+_GAP_SHARE_IF_LARGE = 0.3  # for `LARGE` active sets, unless the working set is a neighbourhood
 _GAP_SHARE_IF_WHOLE = 1e-4  # SMO's float32 copy of the gradient drifts by about this much
 
 
@@ -56,11 +56,10 @@ class ActiveSet:
         #: The gap at which work on this set ends.
         self.goal = 0.0
         self._rounds = self._rows_counted = 0
-        self._size, self._largest_size = working_set_sizes(self.matrix)
-        self._recently_free = np.empty(0, np.int64)
-        self._most_have_moved = False
         if updater is None:
             working_set.load(variables["row"], held, are_free(variables), threads)
+        else:
+            self._selection = Selection(self.matrix, updater)
 
     @classmethod
     def of_all(
@@ -103,15 +102,12 @@ class ActiveSet:
         if self.updater is None:
             self._rows_before = self.working_set.rows_computed
             return self.variables, max(self.goal, self.gap * _GAP_SHARE_IF_WHOLE)
-        # Keeping the most recent free variables stops successive sets from undoing each other.
-        kept = self._recently_free
-        self._by_age = np.concatenate([kept, violators.worst(self._size - len(kept), beside=kept)])
-        self._places = np.sort(self._by_age)  # so that memory is read in order
+        self._places, ahead = self._selection.choose(self.variables, violators, self.free)
         chosen = self.variables.take(self._places)
-        ahead = slice(None) if self._most_have_moved else np.searchsorted(self._places, kept)
         held = self.updater.held_rows(chosen["row"])
         self.working_set.load(chosen["row"], held, ahead, self._threads)
-        share = _GAP_SHARE if len(self.variables) < LARGE else _GAP_SHARE_IF_LARGE
+        is_lasting = self._selection.is_local or len(self.variables) < LARGE
+        share = _GAP_SHARE if is_lasting else _GAP_SHARE_IF_LARGE
         # Aiming below the goal avoids a string of rounds that each only just miss it.
         return chosen, max(self.goal / 2, self.gap * share)
 
@@ -121,23 +117,12 @@ class ActiveSet:
         computed = self.working_set.rows_computed
         if self.updater is None:
             self.work.cache_hits += max(0, 2 * iterations - (computed - self._rows_before))
-            self.update_gradient(self._recently_free)
+            self.update_gradient(np.empty(0, np.int64))
             return
         self.work.kernel_evaluations += computed * len(chosen)
-        self._shape_next_working_set(chosen, self.variables["coef"][self._places])
+        self._selection.learn(chosen, self.variables["coef"][self._places], self.free)
         self.variables["coef"][self._places] = chosen["coef"]
         self.update_gradient(self._places)
-
-    def _shape_next_working_set(self, chosen: np.ndarray, before: np.ndarray) -> None:
-        is_free = are_free(chosen)[np.searchsorted(self._places, self._by_age)]
-        self._recently_free = self._by_age[is_free][-3 * self._size // 4 :]
-        moved = chosen["coef"] != before
-        self._most_have_moved = moved.sum() > 0.6 * len(chosen)
-        left_a_bound = moved & ((before == chosen["lower"]) | (before == chosen["upper"]))
-        # Once the same variables keep moving, their rows are cached and a larger tile is cheap.
-        has_settled = self._most_have_moved and left_a_bound.sum() < moved.sum() / 8
-        if has_settled or self.free > _FREE_TO_GROW * self._size:
-            self._size = min(2 * self._size, self._largest_size)
 
     def update_gradient(self, moved: np.ndarray) -> None:
         """Apply the pending moves, which lie among the places `moved`, to all gradients."""

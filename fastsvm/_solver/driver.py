@@ -21,6 +21,9 @@ from fastsvm._solver.problem import Problem, Settings, Solution, Work
 from fastsvm._solver.stopping import StoppingRule, iteration_limit
 
 _SUBSAMPLE_TOL = 0.05  # it only has to rank the variables
+#: The error that a subsample's start puts in the gradients grows with the sum of the boxes, here
+#: for a kernel of norm 1. Beyond this, mending it costs more than the start saves.
+_MOST_BOXES_TO_START = 1e5
 _NEWTON_CALL_FLOPS = 3e8  # a fraction of a second, after which the stopping rule is asked again
 
 
@@ -205,8 +208,10 @@ class Solver:
         matrix, count = self._matrix, len(problem.variables)
         if proximal.expected_nanoseconds(matrix.features, count) < count * count * matrix.cost / 4:
             return False
-        # Neighbourhoods need no start, unless they would have to find a sum from nothing.
-        return matrix.clusters is None or any(problem.sums)
+        if any(problem.sums):  # which would have to be found from nothing
+            return True
+        boxes = float((problem.variables["upper"] - problem.variables["lower"]).sum())
+        return matrix.clusters is None and boxes * matrix.largest_norm**2 <= _MOST_BOXES_TO_START
 
     def _solve_subsample(
         self, problem: Problem, work: Work

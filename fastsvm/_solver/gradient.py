@@ -29,7 +29,8 @@ class GradientUpdater:
         used[rows] = True
         self._ids = np.flatnonzero(used)
         self._key_of_row = np.cumsum(used) - 1
-        self._keys = self._key_of_row.take(rows)
+        #: The column of each variable.
+        self.keys = self._key_of_row.take(rows)
         self._columns = matrix.columns(self._ids)
         self._products = aligned_empty(whole_strips(len(self._ids)), np.float64)
         self._products[:] = 0
@@ -44,10 +45,10 @@ class GradientUpdater:
     def update(self, variables: np.ndarray, moved: np.ndarray, work: Work) -> None:
         """Apply the moves of the variables at the places `moved` to all gradients."""
         requests = np.empty(len(moved), REQUEST)
-        requests = requests[: collect_moves(variables, self._keys, moved, self._changes, requests)]
+        requests = requests[: collect_moves(variables, self.keys, moved, self._changes, requests)]
         for start in range(0, len(requests), self._columns.most_rows):
             self._add_rows(requests[start : start + self._columns.most_rows], work)
-        subtract_products(variables, self._keys, self._products)
+        subtract_products(variables, self.keys, self._products)
 
     def _add_rows(self, requests: np.ndarray, work: Work) -> None:
         matrix, cached, length = self._matrix, self._cache.rows, len(self._products)
@@ -76,6 +77,12 @@ class GradientUpdater:
             )
 
         run_tasks(add_piece, range(0, length, width), threads)
+
+    def kernel_row(self, row: int) -> np.ndarray:
+        """Return a sample's kernel values at the columns."""
+        out = np.empty((self._matrix.depth, len(self._products)), self._matrix.dtype)
+        fill(*self._columns.serve(np.array([row])), 0, len(self._products), out)
+        return out[0]
 
     def held_rows(self, rows: np.ndarray) -> HeldRows | None:
         """Offer the cached entries among the samples `rows`, if they are worth copying."""

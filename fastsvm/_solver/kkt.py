@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -140,24 +141,28 @@ class Violators:
             limits = state.lowest - slack, state.highest + slack
             counts = _list_violators(variables, group, *limits, places, excess)
             self._sides += [(places[side, :n], excess[side, :n]) for side, n in enumerate(counts)]
-        #: How many there are.
+        #: How many there are, before any are left out.
         self.count = sum(len(places) for places, _ in self._sides)
         self.count -= sum(state.free for state in states)
 
-    def all(self) -> np.ndarray:
-        """Return their places, in order."""
+    def all(self, beside: np.ndarray | slice = slice(0)) -> np.ndarray:
+        """Return their places in order, without those `beside`."""
         marks = np.zeros(self._count, bool)
         for places, _ in self._sides:
             marks[places] = True
-        return np.flatnonzero(marks)
-
-    def worst(self, count: int, beside: np.ndarray) -> np.ndarray:
-        """Return about `count` of the worst, as many from each side, that are not in `beside`."""
-        marks = np.zeros(self._count, bool)
-        share = max(1, count // len(self._sides))
-        for places, excess in self._sides:
-            if len(places) > share:
-                places = places[np.argpartition(excess, len(places) - share)[-share:]]
-            marks[places] = True
         marks[beside] = False
         return np.flatnonzero(marks)
+
+    def worst(self, count: int) -> Violators:
+        """Return about `count` of the worst, as many from each side."""
+        return self._part(count, lambda excess, share: np.argpartition(excess, -share)[-share:])
+
+    def sample(self, count: int) -> Violators:
+        """Return at least about `count`, evenly spaced on each side."""
+        return self._part(count, lambda excess, share: slice(0, None, len(excess) // share))
+
+    def _part(self, count: int, pick: Callable[[np.ndarray, int], Any]) -> Violators:
+        part, share = copy.copy(self), max(1, count // len(self._sides))
+        picks = [pick(e, share) if len(e) > share else slice(None) for _, e in self._sides]
+        part._sides = [(places[at], excess[at]) for (places, excess), at in zip(self._sides, picks)]
+        return part

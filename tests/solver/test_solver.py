@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse
 
 import fastsvm
-from fastsvm import SVC
+from fastsvm import SVC, SVR
 from fastsvm import kernels as K
 from fastsvm._data.checks import check_matrix
 from fastsvm._gram import kernel_matrix
@@ -14,7 +14,7 @@ from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64
 from fastsvm._gram.matrices import bind
 from fastsvm._model import model_kernels
 from fastsvm._runtime.monitor import Monitor, Outcome
-from fastsvm._solver import certificate, newton, proximal, smo
+from fastsvm._solver import certificate, newton, proximal, selection, smo
 from fastsvm._solver.driver import Solver
 from fastsvm._solver.formulations import CClassification
 from fastsvm._solver.kkt import kkt_state
@@ -231,6 +231,33 @@ def test_a_subsample_starts_a_mostly_bounded_problem_well(monkeypatch):
     started = SVC().fit(X, y).fit_stats_
     monkeypatch.setattr(Solver, "_solve_subsample", lambda *_: None)
     assert started.iterations < 0.9 * SVC().fit(X, y).fit_stats_.iterations
+
+
+def test_neighbourhoods_spare_moves_where_many_variables_are_free(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(7000, 7))
+    y = np.sin(X).sum(axis=1) + 0.3 * np.random.default_rng(1).normal(size=len(X))
+    local, alone = (SVR(C=10, gamma=0.25, n_jobs=n).fit(X, y) for n in (2, 1))
+    np.testing.assert_array_equal(local.dual_coef_, alone.dual_coef_)
+    assert kkt_gap(local, X, y) <= 1.1e-3
+    monkeypatch.setattr(selection, "_LEAST_FREE", np.inf)
+    plain = SVR(C=10, gamma=0.25).fit(X, y)
+    near, far = (m.fit_stats_.cache_hits + m.fit_stats_.cache_misses for m in (local, plain))
+    assert near < 0.8 * far
+
+
+def test_spread_working_sets_spare_rounds_where_few_variables_move(monkeypatch):
+    X, y = blobs(20_000, 4, sep=0.5)
+    rounds, learn = [0, 0], selection.Selection.learn
+
+    def counted(*arguments):
+        rounds[selection._FEW_MOVE == 0] += 1
+        learn(*arguments)
+
+    monkeypatch.setattr(selection.Selection, "learn", counted)
+    assert kkt_gap(SVC(C=10).fit(X, y), X, y) <= 1.1e-3
+    monkeypatch.setattr(selection, "_FEW_MOVE", 0)
+    SVC(C=10).fit(X, y)
+    assert rounds[0] < 0.7 * rounds[1]
 
 
 def test_problems_on_other_rows_do_not_share_a_cache():
