@@ -11,19 +11,16 @@ from llvmlite import ir
 from numba import config
 from numba.core import codegen
 
-#: Unrolling all the loops of so large a function takes half as long again, and gains under 1%.
-_MANY_HELPERS = 10
-
 
 class _Library(codegen.JITCodeLibrary):
     def _optimize_functions(self, module: llvm.ModuleRef) -> None:
         module.data_layout = self._codegen._data_layout
 
     def _pass_builder(self) -> llvm.PassBuilder:
-        """Level 3 takes longer than level 2, and gains nothing on this code."""
+        """Level 3 and unrolling take longer, and gain nothing on loops of whole vectors."""
         options = llvm.create_pipeline_tuning_options(speed_level=min(int(config.OPT), 2))
-        options.loop_vectorization, options.slp_vectorization = True, False
-        options.loop_unrolling = len(self._linking_libraries) < _MANY_HELPERS
+        options.loop_vectorization = True
+        options.slp_vectorization = options.loop_unrolling = False
         return llvm.create_pass_builder(self._codegen._tm, options)
 
 
