@@ -32,6 +32,7 @@ _MOST_CLUSTERS = 4096  # about; their pairs are compared, so beyond this the clu
 _MOST_FEATURES = 256  # beyond this, boxes overlap whatever their samples do
 _LEAST_FILLED = 1 / 8  # share of sparse rows' values, below which a dense copy is too large
 _MOST_NEAR = 0.25  # share of the pairs of samples; boxes bring in about twice as many
+_LEAST_PARTED = 8  # rows; parting fewer would multiply the clusters for nothing
 _SPLIT_SAMPLE = 96  # rows on which a split is chosen; more hardly change it
 
 
@@ -64,15 +65,30 @@ def _squared_reach(formula: Formula, negligible: float) -> float:
     return reach**2 if measure.operation == MANHATTAN_DISTANCE and not rest else math.inf
 
 
-def _split(X: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """Mark one side of a split of the samples `ids`, at the mean of their most varied feature.
+def _split_at_gap(
+    X: np.ndarray, ids: np.ndarray, sample: np.ndarray, reach: float
+) -> np.ndarray | None:
+    """Split the samples most evenly where one feature has a gap wide enough to part them alone."""
+    ordered = np.sort(sample, axis=0)
+    ranks, features = np.nonzero(np.square(np.diff(ordered, axis=0)) > reach / 2)
+    if not len(ranks):
+        return None
+    best = np.abs(2 * ranks + 2 - len(sample)).argmin()
+    side = X[ids, features[best]] > ordered[ranks[best] : ranks[best] + 2, features[best]].mean()
+    return side if min(side.sum(), (~side).sum()) >= _LEAST_PARTED else None
 
-    Such a cut follows the sides of the boxes, which so come out tighter than by 2-means.
+
+def _split(X: np.ndarray, ids: np.ndarray, reach: float) -> np.ndarray:
+    """Mark one side of a split of the samples `ids`: at a gap, or along their most varied feature.
+
+    A cut along one feature follows the sides of the boxes, which come out tighter than by 2-means.
     """
     sample = X[ids[:: 1 + len(ids) // _SPLIT_SAMPLE]]
+    if (side := _split_at_gap(X, ids, sample, reach)) is not None:
+        return side
     feature = sample.var(axis=0).argmax()
     values = X[ids, feature]
-    side: np.ndarray = values > sample[:, feature].mean()
+    side = values > sample[:, feature].mean()
     if not 0.02 * len(ids) < side.sum() < 0.98 * len(ids):  # or the tree could be very deep
         side[:] = False
         side[np.argsort(values, kind="stable")[len(ids) // 2 :]] = True
@@ -145,7 +161,7 @@ class Clusters:
             ids = pending.pop()
             if len(ids) > size:
                 with np.errstate(all="ignore"):  # an overflow only makes the split a poor one
-                    side = _split(X, ids)
+                    side = _split(X, ids, self.reach)
                 pending += ids[side], ids[~side]
             else:
                 rows = X[ids]
