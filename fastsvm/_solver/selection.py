@@ -24,6 +24,7 @@ _KEPT, _KEPT_IN_NEIGHBOURHOOD = 0.75, 0.25
 _ALWAYS_WORST = 0.15
 _FEW_MOVE, _MOST_MOVE = 0.2, 0.6
 _SAMPLED, _CANDIDATES = 2, 3  # violators that a spread set, and a neighbourhood, is chosen from
+_MANY_VIOLATORS = 8  # with fewer, rounds are few and cheap however little each one moves
 _FREE_TO_GROW = 2  # from which a working set is too small a part of the free variables
 _LEAST_FREE = 1 / 16  # of the violators; before that, the work is to bring the others to bounds
 
@@ -51,7 +52,7 @@ class Selection:
         room = size - len(kept)
         if self.is_local:
             fresh = self._neighbourhood(variables, violators.worst(_CANDIDATES * size), kept)
-        elif self._moved_share < _FEW_MOVE:
+        elif self._moved_share < _FEW_MOVE and violators.count > _MANY_VIOLATORS * size:
             worst = violators.worst(int(_ALWAYS_WORST * room)).all(beside=kept)
             spread = violators.sample(_SAMPLED * room).worst(room - len(worst))
             fresh = np.union1d(worst, spread.all(beside=kept))
