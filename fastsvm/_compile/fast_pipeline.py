@@ -113,6 +113,7 @@ class _Pipeline(compiler.Compiler):
     def compile_extra(self, function: Callable[..., object]) -> Any:
         if self.state.library is None:
             self.state.library = EntryLibrary(self.state.targetctx.codegen(), function.__name__)
+            self.state.library.unrolls = hasattr(function, "unrolls")
             self.state.library.enable_object_caching()
         self.state.targetctx.__class__ = LeanContext  # this compilation's own copy
         self.state.typingctx = _Typing()

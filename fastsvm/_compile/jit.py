@@ -91,6 +91,15 @@ def jit(function: Function) -> Function:
     return cast(Function, _guarded(_compiler.entry(function)))
 
 
+def unrolled(function: Function) -> Function:
+    """As `jit`, for scalar loops over sparse rows, which unrolling speeds up by a twentieth.
+
+    Other code gains nothing from it, and LLVM takes a fifth longer.
+    """
+    vars(function)["unrolls"] = True
+    return jit(function)
+
+
 def routine(function: Function) -> Function:
     """Compile a function that is only called by address (see `addresses`)."""
     return cast(Function, _guarded(_compiler.entry(function, from_python=False)))

@@ -13,14 +13,16 @@ from numba.core import codegen
 
 
 class _Library(codegen.JITCodeLibrary):
+    unrolls = False  # see `jit.unrolled`
+
     def _optimize_functions(self, module: llvm.ModuleRef) -> None:
         module.data_layout = self._codegen._data_layout
 
     def _pass_builder(self) -> llvm.PassBuilder:
-        """Level 3 and unrolling take longer, and gain nothing on loops of whole vectors."""
+        """Level 3 takes longer than level 2, and gains nothing on this code."""
         options = llvm.create_pipeline_tuning_options(speed_level=min(int(config.OPT), 2))
-        options.loop_vectorization = True
-        options.slp_vectorization = options.loop_unrolling = False
+        options.loop_vectorization, options.slp_vectorization = True, False
+        options.loop_unrolling = self.unrolls
         return llvm.create_pass_builder(self._codegen._tm, options)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastsvm._compile.jit import inline, jit
+from fastsvm._compile.jit import inline, unrolled
 from fastsvm._linear.design import Design, Table, add, dot
 from fastsvm._linear.loss import inner
 from fastsvm._linear.progress import Progress
@@ -34,7 +34,7 @@ def _level(heights: np.ndarray, mass: float) -> float:
         level, above = max(level, (total - mass) / count), count
 
 
-@jit
+@unrolled
 def _sweep(
     table: Table,
     y: np.ndarray,

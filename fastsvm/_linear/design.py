@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsvm._compile.jit import inline, jit
+from fastsvm._compile.jit import inline, unrolled
 from fastsvm._compile.memory import item, load, prefetch, store
 from fastsvm._compile.simd import fma, lane_sum, lanes, splat
 from fastsvm._data.matrix import Csr, Matrix, as_dense, read_only, runs, stored_values
@@ -76,20 +76,20 @@ def prefetch_row(table: Table, row: int) -> None:
             prefetch(table.indices, k)
 
 
-@jit
+@unrolled
 def _scores(table: Table, w: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(out)):
         store(out, row, dot(table, row, w))
 
 
-@jit
+@unrolled
 def _combine(table: Table, coef: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(coef)):
         if item(coef, row) != 0:
             add(table, row, item(coef, row), out)
 
 
-@jit
+@unrolled
 def _curve(
     table: Table, rows: np.ndarray, weights: np.ndarray, v: np.ndarray, out: np.ndarray
 ) -> None:
@@ -97,7 +97,7 @@ def _curve(
         add(table, row, item(weights, row) * dot(table, row, v), out)
 
 
-@jit
+@unrolled
 def _squares(table: Table, weights: np.ndarray, by_row: np.ndarray, by_feature: np.ndarray) -> None:
     for row in range(len(by_row)):
         start, total, weight = item(table.indptr, row), table.bias * table.bias, item(weights, row)
@@ -111,7 +111,7 @@ def _squares(table: Table, weights: np.ndarray, by_row: np.ndarray, by_feature: 
         store(by_row, row, total)
 
 
-@jit
+@unrolled
 def _sparse_gram(table: Table, rows: np.ndarray, weights: np.ndarray, lower: np.ndarray) -> None:
     for row in rows:
         start = item(table.indptr, row)
@@ -122,7 +122,7 @@ def _sparse_gram(table: Table, rows: np.ndarray, weights: np.ndarray, lower: np.
                 store(lower, (i, j), item(lower, (i, j)) + scaled * item(table.values, b))
 
 
-@jit
+@unrolled
 def _transpose(
     table: Table,
     first: int,

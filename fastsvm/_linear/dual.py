@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastsvm._compile.jit import inline, jit
+from fastsvm._compile.jit import inline, unrolled
 from fastsvm._compile.memory import item, prefetch, store
 from fastsvm._linear.design import Design, Table, add, dot, prefetch_row
 from fastsvm._linear.loss import Loss, best_coefficient, inner, total_loss
@@ -25,7 +25,7 @@ def _violation(loss: Loss, row: int, coef: float, slope: float) -> float:
     return up if up > down else down
 
 
-@jit
+@unrolled
 def _sweep(
     table: Table,
     loss: Loss,

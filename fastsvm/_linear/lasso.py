@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsvm._compile.jit import inline, jit
+from fastsvm._compile.jit import inline, unrolled
 from fastsvm._compile.memory import item, store
 from fastsvm._data.matrix import Csr, as_dense
 from fastsvm._linear.design import Design
@@ -52,7 +52,7 @@ def _shift(V: _Columns, j: int, t: float, margins: np.ndarray) -> float:
     return change / 2
 
 
-@jit
+@unrolled
 def _sweep(
     V: _Columns, features: np.ndarray, random: np.ndarray, w: np.ndarray, margins: np.ndarray
 ) -> None:
@@ -76,7 +76,7 @@ def _sweep(
             w[j] += t
 
 
-@jit
+@unrolled
 def _gather(V: _Columns, by_row: np.ndarray, out: np.ndarray) -> None:
     """out = V' by_row."""
     for j in range(len(out)):
@@ -86,7 +86,7 @@ def _gather(V: _Columns, by_row: np.ndarray, out: np.ndarray) -> None:
         store(out, j, total)
 
 
-@jit
+@unrolled
 def _scatter(V: _Columns, by_feature: np.ndarray, out: np.ndarray) -> None:
     """out += V by_feature."""
     for j in range(len(by_feature)):
@@ -95,7 +95,7 @@ def _scatter(V: _Columns, by_feature: np.ndarray, out: np.ndarray) -> None:
             store(out, item(V.rows, k), item(out, item(V.rows, k)) + weight * item(V.values, k))
 
 
-@jit
+@unrolled
 def _restrict(
     V: _Columns, features: np.ndarray, margins: np.ndarray, out: _Columns, squares: np.ndarray
 ) -> None:

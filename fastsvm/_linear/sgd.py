@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsvm._compile.jit import jit
+from fastsvm._compile.jit import unrolled
 from fastsvm._compile.memory import item, store
 from fastsvm._linear.design import Design, Table, add, dot
 from fastsvm._linear.loss import Loss, inner, total_loss
@@ -47,7 +47,7 @@ class Walk(NamedTuple):
         self.totals[_SEEN:] += price.sum(), squares, np.count_nonzero(price)
 
 
-@jit
+@unrolled
 def _sweep(
     table: Table,
     loss: Loss,

@@ -90,7 +90,9 @@ def test_after_a_portable_compile_nothing_else_is_compiled(tmp_path):
     assert all(path.stat().st_mode & 0o004 for path in tmp_path.rglob("*"))
     files = stored(tmp_path)
     for path in (ROOT / "fastsvm").rglob("*.py"):
-        for name in re.findall(r"(?m)^@(?:jit|routine)\ndef (\w+)", path.read_text("utf-8")):
+        for name in re.findall(
+            r"(?m)^@(?:jit|unrolled|routine)\ndef (\w+)", path.read_text("utf-8")
+        ):
             assert any(f".{path.stem}.{name}-" in file for file in files), name
 
     run_python(EVERYTHING, env=env)
