@@ -160,6 +160,7 @@ class Compiler:
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options | _OPTIONS
         self._translate = functools.cache(self._lower)
+        self._shared: set[Callable[..., object]] = set()
 
     def entry(self, function: Callable[..., object], from_python: bool = True) -> Any:
         options = self._options | {"no_cpython_wrapper": not from_python}
@@ -205,6 +206,7 @@ class Compiler:
             setattr(entry, name, getattr(function, name))
         dispatcher = self.entry(entry)
         dispatcher.as_helper = self.helper(function)
+        self._shared.add(function)
         return dispatcher
 
     def _lower(self, function: Callable[..., object], argument_types: tuple[Any, ...]) -> _Helper:
@@ -214,6 +216,7 @@ class Compiler:
         _TARGET.options.parse_as_flags(flags, options)
         flags.no_compile = True
         library = HelperLibrary(_TARGET.target_context.codegen(), function.__name__)
+        library.is_shared = function in self._shared
         result = compiler.compile_extra(
             _TARGET.typing_context,
             _TARGET.target_context,

@@ -29,6 +29,14 @@ class _Library(codegen.JITCodeLibrary):
 class HelperLibrary(_Library):
     """The code of one helper, without that of the helpers that it calls."""
 
+    is_shared = False
+
+    def add_ir_module(self, module: ir.Module) -> None:
+        # Most shared functions are long, and LLVM is a sixth quicker if it may leave them apart.
+        for function in module.functions if self.is_shared else ():
+            function.attributes.discard("alwaysinline")
+        super().add_ir_module(module)
+
     def finalize(self) -> None:
         passes = llvm.create_new_module_pass_manager()
         if hasattr(passes, "add_sroa_pass"):  # from llvmlite 0.45 on
