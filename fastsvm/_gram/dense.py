@@ -26,6 +26,10 @@ from fastsvm._gram.layout import (
     whole_strips,
 )
 
+#: Features that are summed before they join the total. On images that errs a quarter as much as one
+#: long sum, which often spares the certificate its float64.
+_RUN = 64
+
 
 @routine
 def pack_dense(box: PackingBox, ids: np.ndarray) -> None:
@@ -56,6 +60,11 @@ def accumulate(measure: int, total: Lanes, x: float, z: Lanes) -> Lanes:
 
 
 @inline
+def _end_of_run(first: int, width: int) -> int:
+    return first + _RUN if first + _RUN < width else width
+
+
+@inline
 def _four_queries(
     measure: int,
     values: np.ndarray,
@@ -63,10 +72,11 @@ def _four_queries(
     panels: np.ndarray,
     panel: int,
     width: int,
+    first: int,
 ) -> tuple[Lanes, ...]:
     """Measure four rows against the panels abreast, which are thus loaded once for all four."""
     a = b = c = d = zeros_abreast(panels)
-    for k in range(width):
+    for k in range(first, _end_of_run(first, width)):
         z = load_abreast(panels, panel + k * lanes(panels), width * lanes(panels), a)
         a = accumulate(measure, a, item(values, rows[0] + k), z)
         b = accumulate(measure, b, item(values, rows[1] + k), z)
@@ -77,12 +87,18 @@ def _four_queries(
 
 @inline
 def _four_panels(
-    measure: int, values: np.ndarray, row: int, panels: np.ndarray, panel: int, width: int
+    measure: int,
+    values: np.ndarray,
+    row: int,
+    panels: np.ndarray,
+    panel: int,
+    width: int,
+    first: int,
 ) -> tuple[Lanes, ...]:
     """Measure one row against four panels, so that four sums are in flight."""
     a = b = c = d = splat(panels, 0.0)
     size = width * lanes(panels)
-    for k in range(width):
+    for k in range(first, _end_of_run(first, width)):
         x, at = item(values, row + k), panel + k * lanes(panels)
         a = accumulate(measure, a, x, load(panels, at))
         b = accumulate(measure, b, x, load(panels, at + size))
@@ -102,6 +118,20 @@ def store_four(
     store(out, (row + 3 * down, column + 3 * along), sums[3])
 
 
+@inline
+def _plus_stored(
+    out: np.ndarray, row: int, column: int, down: int, along: int, sums: tuple[Lanes, ...]
+) -> tuple[Lanes, ...]:
+    """Add what `store_four` would overwrite."""
+    a, b, c, d = sums
+    return (
+        a + load_like(out, (row, column), a),
+        b + load_like(out, (row + down, column + along), a),
+        c + load_like(out, (row + 2 * down, column + 2 * along), a),
+        d + load_like(out, (row + 3 * down, column + 3 * along), a),
+    )
+
+
 @routine
 def measure_dense(
     box: PackingBox,
@@ -115,17 +145,26 @@ def measure_dense(
 ) -> None:
     """Fill `out` as `layout.fill` does, with a measure that is a sum over the features."""
     panels, values, width, step = box[0].panels, query_box[0].values, query_box[0].width, lanes(out)
-    in_fours = len(ids) & ~3
+    # Four rows cost little more than one, so the last four overlap their neighbours if they must.
+    in_fours = len(ids) if len(ids) >= 4 else 0
     for c in range(start, stop, lanes(zeros_abreast(out))):
-        for q in range(0, in_fours, 4):
+        for top in range(0, in_fours, 4):
+            q = top if top + 4 < in_fours else in_fours - 4
             i, j, k, m = item(ids, q), item(ids, q + 1), item(ids, q + 2), item(ids, q + 3)
             rows = i * width, j * width, k * width, m * width
-            down = _four_queries(measure, values, rows, panels, c * width, width)
-            store_four(out, q, c - start, 1, 0, down)
+            for first in range(0, width or 1, _RUN):
+                down = _four_queries(measure, values, rows, panels, c * width, width, first)
+                if first:
+                    down = _plus_stored(out, q, c - start, 1, 0, down)
+                store_four(out, q, c - start, 1, 0, down)
     for q in range(in_fours, len(ids)):
         for c in range(start, stop, 4 * step):
-            along = _four_panels(measure, values, item(ids, q) * width, panels, c * width, width)
-            store_four(out, q, c - start, 0, step, along)
+            for first in range(0, width or 1, _RUN):
+                row = item(ids, q) * width
+                along = _four_panels(measure, values, row, panels, c * width, width, first)
+                if first:
+                    along = _plus_stored(out, q, c - start, 0, step, along)
+                store_four(out, q, c - start, 0, step, along)
 
 
 @routine

@@ -125,7 +125,7 @@ def test_sparse_width_costs_no_memory():
 
 @every_kernel
 @every_precision
-@pytest.mark.parametrize("X", [text_like(150, 90), np.random.RandomState(0).rand(150, 19)])
+@pytest.mark.parametrize("X", [text_like(150, 90), np.random.RandomState(0).rand(150, 139) / 3])
 def test_an_entry_has_the_same_bits_alone_in_a_batch_and_mirrored(name, dtype, X):
     source = bind(KERNELS[name]._formula(), check_matrix(X), dtype)
     whole, ids = whole_gram(source, np.arange(150), 1), np.random.RandomState(1).permutation(150)
