@@ -36,6 +36,12 @@ PATHS = {
         "fit",
         "fashion-tops banking-halves",
     ),
+    "keeping seats in a working set": (
+        "_solver.selection._in_their_seats",
+        lambda places, *_: places,
+        "fit",
+        "fashion-tops banking-halves",
+    ),
     "a subsample's start": (
         "_solver.driver.Solver._solve_subsample",
         lambda *_: None,

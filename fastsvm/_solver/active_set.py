@@ -15,7 +15,7 @@ from fastsvm._solver.nearby import NearbyUpdater
 from fastsvm._solver.problem import Settings, Work
 from fastsvm._solver.row_cache import HeldRows
 from fastsvm._solver.selection import Selection
-from fastsvm._solver.working_set import WorkingSet, whole_limit, working_set_sizes
+from fastsvm._solver.working_set import WorkingSet, whole_limit, working_set_for, working_set_sizes
 
 #: Variables, from which it pays to look for repeated rows, a start, or a narrow kernel.
 LARGE = 8192
@@ -25,7 +25,7 @@ _SHRUNK_ROUNDS = 60  # or after this many rounds, whatever the gap
 # A working set is optimised until its gap is a share of the active set's. The more variables lie
 # outside it, the sooner they would undo finer work.
 _GAP_SHARE = 0.1
-_GAP_SHARE_IF_LARGE = 0.3  # for `LARGE` active sets, unless the working set is a neighbourhood
+_GAP_SHARE_IF_LARGE = 0.3  # for `LARGE` active sets of cheap rows, outside a neighbourhood
 _GAP_SHARE_IF_WHOLE = 1e-4  # SMO's float32 copy of the gradient drifts by about this much
 
 
@@ -68,8 +68,8 @@ class ActiveSet:
         """Activate a whole problem. Its cache and those of shrunk sets share `cache_bytes`."""
         count = len(variables)
         if count <= whole_limit(matrix):
-            return cls(variables, groups, Work(), 1, WorkingSet(matrix, count), None)
-        working_set = WorkingSet(matrix, min(count, max(working_set_sizes(matrix))))
+            return cls(variables, groups, Work(), 1, working_set_for(matrix, count), None)
+        working_set = working_set_for(matrix, min(count, max(working_set_sizes(matrix))))
         if count >= LARGE and matrix.clusters is not None:
             nearby = NearbyUpdater(matrix, matrix.clusters, variables["row"], settings.threads)
             return cls(variables, groups, Work(), settings.threads, working_set, nearby)
@@ -106,8 +106,8 @@ class ActiveSet:
         chosen = self.variables.take(self._places)
         held = self.updater.held_rows(chosen["row"])
         self.working_set.load(chosen["row"], held, ahead, self._threads)
-        is_lasting = self._selection.is_local or len(self.variables) < LARGE
-        share = _GAP_SHARE if is_lasting else _GAP_SHARE_IF_LARGE
+        is_cheap = self.matrix.serves_single_rows and not self._selection.is_local
+        share = _GAP_SHARE_IF_LARGE if is_cheap and len(self.variables) >= LARGE else _GAP_SHARE
         # Aiming below the goal avoids a string of rounds that each only just miss it.
         return chosen, max(self.goal / 2, self.gap * share)
 
@@ -120,8 +120,9 @@ class ActiveSet:
             self.update_gradient(np.empty(0, np.int64))
             return
         self.work.kernel_evaluations += computed * len(chosen)
-        self._selection.learn(chosen, self.variables["coef"][self._places], self.free)
+        before = self.variables["coef"][self._places]
         self.variables["coef"][self._places] = chosen["coef"]
+        self._selection.learn(self.variables, before, self.free)
         self.update_gradient(self._places)
 
     def update_gradient(self, moved: np.ndarray) -> None:

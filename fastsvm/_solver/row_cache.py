@@ -104,10 +104,12 @@ class HeldRows(NamedTuple):
     slot_of: np.ndarray
     keys: np.ndarray
 
-    def copy_to(self, out: np.ndarray, threads: int) -> np.ndarray:
-        """Copy the rows that fit, cut down to the columns `keys`; return their places in `keys`."""
-        slots = self.slot_of[self.keys]
-        found = np.flatnonzero(slots >= 0)[: len(out)]
+    def copy_to(
+        self, out: np.ndarray, threads: int, wanted: slice | np.ndarray = slice(None)
+    ) -> np.ndarray:
+        """Copy the `wanted` rows that fit, cut down to the columns `keys`; return their places."""
+        slots, wanted = self.slot_of[self.keys], np.arange(len(self.keys))[wanted]
+        found = wanted[slots[wanted] >= 0][: len(out)]
         out[: len(found), len(self.keys) : whole_strips(len(self.keys))] = 0
         slots, threads = slots[found], threads_for(len(found) * len(self.keys), threads)
         share = len(found) // threads + 1

@@ -35,7 +35,7 @@ class Selection:
     def __init__(self, matrix: KernelMatrix, updater: GradientUpdater | NearbyUpdater) -> None:
         self._matrix, self._updater = matrix, updater
         self._size, self._largest_size = working_set_sizes(matrix)
-        self._recently_free = np.empty(0, np.int64)
+        self._places = self._recently_free = np.empty(0, np.int64)
         self._moved_share, self._rounds = 0.5, 0  # at first, neither few nor most
         #: Whether the last choice is a neighbourhood.
         self.is_local = False
@@ -43,7 +43,7 @@ class Selection:
     def choose(
         self, variables: np.ndarray, violators: Violators, free: int
     ) -> tuple[np.ndarray, slice | np.ndarray]:
-        """Return a working set's places in order, and those of them that will probably move."""
+        """Return a working set's places, and those of them that will probably move."""
         size = self._size
         has_many_free = free > max(_KEPT * size, _LEAST_FREE * violators.count)
         self.is_local = has_many_free and self._matrix.serves_single_rows
@@ -60,7 +60,10 @@ class Selection:
             fresh = violators.worst(room).all(beside=kept)
         self._by_age = np.concatenate([kept, fresh])
         places = np.sort(self._by_age)  # so that memory is read in order
-        most_move = self._moved_share > _MOST_MOVE
+        if not self._matrix.serves_single_rows:  # see `LastingSet`
+            self._places = _in_their_seats(places, self._places, len(variables))
+            return self._places, slice(None)
+        self._places, most_move = places, self._moved_share > _MOST_MOVE
         return places, slice(None) if most_move else np.searchsorted(places, kept)
 
     def _neighbourhood(
@@ -80,10 +83,10 @@ class Selection:
             places = places[np.argpartition(distances, room)[:room]]
         return np.concatenate([worst, places])
 
-    def learn(self, chosen: np.ndarray, before: np.ndarray, free: int) -> None:
-        """Hear of the working set as it is now, and of its coefficients `before`."""
-        places = np.sort(self._by_age)
-        self._recently_free = self._by_age[are_free(chosen)[np.searchsorted(places, self._by_age)]]
+    def learn(self, variables: np.ndarray, before: np.ndarray, free: int) -> None:
+        """Hear of the variables as they are now, and of the working set's coefficients `before`."""
+        chosen = variables.take(self._places)
+        self._recently_free = self._by_age[are_free(variables.take(self._by_age))]
         moved = chosen["coef"] != before
         self._moved_share, self._rounds = float(moved.mean()), self._rounds + 1
         left_a_bound = moved & ((before == chosen["lower"]) | (before == chosen["upper"]))
@@ -91,3 +94,13 @@ class Selection:
         has_settled = self._moved_share > _MOST_MOVE and left_a_bound.sum() < moved.sum() / 8
         if has_settled or free > _FREE_TO_GROW * self._size:
             self._size = min(2 * self._size, self._largest_size)
+
+
+def _in_their_seats(places: np.ndarray, earlier: np.ndarray, count: int) -> np.ndarray:
+    """Reorder `places`, all below `count`, so that those in `earlier` stand where they did."""
+    is_unseated, seated = np.zeros(count + 1, bool), np.full(len(places), count)
+    is_unseated[places], seated[: len(earlier)] = True, earlier[: len(places)]
+    stays = is_unseated[seated]
+    is_unseated[seated] = False
+    seated[~stays] = np.flatnonzero(is_unseated)
+    return seated

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import jit
-from fastsvm._compile.memory import aligned_empty
+from fastsvm._compile.memory import aligned_empty, item, load, store
+from fastsvm._compile.simd import lanes
 from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.layout import Evaluator, fill, whole_strips
 from fastsvm._runtime.once import built_once
@@ -39,7 +40,7 @@ def working_set_sizes(matrix: KernelMatrix) -> tuple[int, int]:
     small.
     """
     side = _tile_side(matrix)
-    return (side, side) if matrix.serves_single_rows else (192, 3 * side // 4)
+    return side if matrix.serves_single_rows else min(192, side), side
 
 
 @jit
@@ -73,7 +74,7 @@ class WorkingSet:
     @built_once
     def half(self) -> WorkingSet:
         """A second working set, for when half of the loaded variables are shrunk away."""
-        return WorkingSet(self.matrix, self._capacity // 2)
+        return working_set_for(self.matrix, self._capacity // 2)
 
     @property
     def rows_computed(self) -> int:
@@ -99,8 +100,10 @@ class WorkingSet:
             slots[-1] = self._copied = len(found)
         if self._copied < len(rows):
             self._pack(ids)
-            wanted = np.arange(len(rows))[ahead if self.matrix.serves_single_rows else slice(None)]
-            self._compute(wanted[slots[wanted] < 0], len(rows), threads)
+            wanted = np.arange(len(rows))[ahead]
+            places, first = wanted[slots[wanted] < 0], self._copied
+            self._compute(places, len(rows), self.tile.rows[first:], threads)
+            slots[places], slots[-1] = first + np.arange(len(places)), first + len(places)
 
     def held_rows(self, places: np.ndarray) -> HeldRows:
         """Offer the rows that have been computed for the loaded variables at `places`."""
@@ -113,21 +116,72 @@ class WorkingSet:
             self.columns = self.matrix.reserve(self._capacity, self._entries)
         self.columns.pack(ids)
 
-    def _compute(self, places: np.ndarray, count: int, threads: int) -> None:
-        """Put the rows of the variables at `places` in the next slots."""
-        matrix, slots, first = self.matrix, self.tile.slots, self._copied
+    def _compute(self, places: np.ndarray, count: int, out: np.ndarray, threads: int) -> None:
+        """Put the rows of the variables at `places` in `out`."""
+        matrix = self.matrix
         evaluator, ids = self.columns.serve(self.tile.ids[places])
         # A composed kernel's stack lies in the slots after its rows, so they must go in order.
         threads = threads_for(len(ids) * count * matrix.cost, threads) if matrix.depth == 1 else 1
         share = -(-len(ids) // (4 * threads)) * 4
 
         def compute(start: int) -> None:
-            rows, out = ids[start : start + share], self.tile.rows[first + start :]
-            _fill_rows(evaluator, rows, whole_strips(count), matrix.tile_shape[0], out)
+            rows = ids[start : start + share]
+            _fill_rows(evaluator, rows, whole_strips(count), matrix.tile_shape[0], out[start:])
 
         run_tasks(compute, range(0, len(ids), share or 1), threads)
-        slots[places], slots[-1] = first + np.arange(len(places)), first + len(places)
 
     def update_gradient(self, variables: np.ndarray) -> None:
         """Apply the loaded variables' pending moves to their own gradients."""
         smo.update_gradient(self.columns.evaluator, self.tile, variables, self.products)
+
+
+@jit
+def _seat(incoming: np.ndarray, seats: np.ndarray, staying: np.ndarray, tile: np.ndarray) -> None:
+    """Make `incoming` the rows of the variables at `seats`, and by symmetry their columns."""
+    count = len(seats) + len(staying)
+    for k in range(len(seats)):
+        for c in range(0, whole_strips(count), lanes(tile)):
+            store(tile, (item(seats, k), c), load(incoming, (k, c)))
+    for row in staying:
+        for k in range(len(seats)):
+            store(tile, (row, item(seats, k)), item(incoming, (k, row)))
+        for c in range(count, whole_strips(count)):
+            store(tile, (row, c), 0.0)
+
+
+class LastingSet(WorkingSet):
+    """A working set for costly rows, whose tile is always whole, with variable k's row in slot k.
+
+    A sample that is loaded where it stood before keeps its entries, so only newcomers cost time.
+    """
+
+    def __init__(self, matrix: KernelMatrix, capacity: int) -> None:
+        super().__init__(matrix, capacity)
+        shape = capacity * matrix.depth, self.tile.rows.shape[1]
+        self._incoming = aligned_empty(shape[0] * shape[1], matrix.dtype).reshape(shape)
+        self.tile.ids[:], self.tile.slots[:] = -1, np.arange(capacity + 1)
+
+    def load(
+        self,
+        rows: np.ndarray,
+        held: HeldRows | None = None,
+        ahead: slice | np.ndarray = slice(0),
+        threads: int = 1,
+    ) -> None:
+        """Start on variables with these samples. All their rows are needed, `ahead` or not."""
+        ids, count = self.tile.ids, len(rows)
+        stays = ids[:count] == rows
+        ids[:count], ids[count:] = rows, -1
+        missing = np.flatnonzero(~stays)
+        found = missing[:0] if held is None else held.copy_to(self._incoming, threads, missing)
+        missing = np.setdiff1d(missing, found, assume_unique=True)
+        if len(missing):
+            self._pack(ids[:count])
+            self._compute(missing, count, self._incoming[len(found) :], threads)
+        _seat(self._incoming, np.concatenate([found, missing]), stays.nonzero()[0], self.tile.rows)
+        self.tile.slots[-1], self._copied = count, count - len(missing)
+
+
+def working_set_for(matrix: KernelMatrix, capacity: int) -> WorkingSet:
+    """Return the kind of working set that suits the cost of the matrix's rows."""
+    return (WorkingSet if matrix.serves_single_rows else LastingSet)(matrix, capacity)
