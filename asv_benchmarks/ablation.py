@@ -68,6 +68,7 @@ PATHS = {
         "fit",
         "ijcnn1-linear cadata-linear",
     ),
+    "early pivots": ("_solver.stopping.tile_side", lambda _: 0, "fit", "noisy-c1e4"),
     "vectors of weights": (
         "_gram.expansion._ABREAST_FROM_LINES",
         math.inf,

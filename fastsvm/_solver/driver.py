@@ -128,8 +128,8 @@ class Solver:
         stopping.count(iterations, free)
         if stopping.needs_newton and iterations == budget and active.matrix.dtype == FLOAT64:
             active.working_set.update_gradient(chosen)
-            basis, moving_biases = newton.Basis.empty(count), np.array(biases)
             scale = float(np.square(chosen["kernel_norm"]).mean()) or 1.0
+            basis, moving_biases = newton.Basis.start(chosen, tile, scale), np.array(biases)
             left = 20 * count
             while left > 0 and stopping.iterations_left > 0 and not self._monitor.out_of_time():
                 budget = min(1 + int(_NEWTON_CALL_FLOPS / count**2), left, stopping.iterations_left)

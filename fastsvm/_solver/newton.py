@@ -10,6 +10,7 @@ is singular, the ridge makes p a long step through its null space, which ends at
 
 from __future__ import annotations
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.memory import item, load, store
 from fastsvm._compile.simd import fma, lane_sum, lanes, splat
 from fastsvm._gram.layout import Evaluator, whole_strips
+from fastsvm._solver.kkt import are_free
 from fastsvm._solver.smo import Tile, add_row, move, room, tile_row
 
 _RIDGE = 2.0**-50  # relative to the kernel's size
@@ -32,9 +34,20 @@ class Basis(NamedTuple):
     products: np.ndarray  # K p
 
     @classmethod
-    def empty(cls, count: int) -> Basis:
-        """Allocate for a working set of `count` variables."""
+    def start(cls, variables: np.ndarray, tile: Tile, scale: float) -> Basis:
+        """Begin with the free variables whose rows are held, or with none if their H is singular.
+
+        LAPACK factors it many times sooner than they could join one by one.
+        """
+        count = len(variables)
         members, factor = np.zeros(count + 1, np.int64), np.empty((count, count))
+        free = np.flatnonzero(are_free(variables) & (tile.slots[:count] >= 0))
+        groups, size = variables["group"][free], len(free)
+        hessian = tile.rows[tile.slots[free]].take(free, axis=1)
+        hessian += scale * (groups[:, None] == groups)
+        with contextlib.suppress(np.linalg.LinAlgError):
+            factor[:size, :size] = np.linalg.cholesky(hessian)
+            members[:size], members[-1] = free, size
         return cls(members, factor, np.zeros((3, count)), np.empty(count + 64))
 
 

@@ -6,17 +6,18 @@ import math
 
 import numpy as np
 
-from fastsvm._gram.kernel_matrix import FLOAT32
+from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64
 from fastsvm._runtime.monitor import Monitor, Outcome
 from fastsvm._solver.active_set import ActiveSet
 from fastsvm._solver.problem import Problem, Settings
 from fastsvm._solver.proximal import expected_nanoseconds
-from fastsvm._solver.working_set import whole_limit
+from fastsvm._solver.working_set import tile_side, whole_limit
 
 #: In units of C for a kernel of norm 1. Below it, Newton steps on working sets do arrive in the
 #: end.
 _HOPELESS_C = 1e6
 _ITERATION_NANOSECONDS = 1000  # of SMO, on a working set of the usual size
+_LEAST_PATIENCE = 20_000  # iterations, which take too little time to be worth saving
 _LEAPING_C = 5e4  # likewise; from here, an approximate start and pivots beat SMO
 _MANY_FREE = 200  # variables, from which Newton steps towards a vanishing margin take minutes
 _TINY_MARGIN = 1e-5  # of what one variable can add to a decision value
@@ -45,7 +46,7 @@ class StoppingRule:
         self._limit = iteration_limit(settings, len(whole.variables))
         self._at_limit = Outcome.MAX_ITER if settings.max_iter >= 0 else Outcome.STALLED
         # In iterations; few sound problems need more.
-        self._patience = 20_000 + 50 * len(whole.variables)
+        self._patience = _LEAST_PATIENCE + 50 * len(whole.variables)
         self._iterations_since_halving = 0
         #: Set once SMO alone cannot be expected to finish. Newton's method needs float64 rows.
         self.needs_newton = needs_newton
@@ -96,8 +97,20 @@ class StoppingRule:
         """Hear of steps that each cost `cost` iterations of SMO, among `free` variables."""
         self._whole.work.iterations += iterations
         self._iterations_since_halving += iterations * cost
-        # Newton's method takes over once SMO has spent, without halving the gap, what it will cost.
-        self.needs_newton |= self._iterations_since_halving > self._patience + free * free
+        self.needs_newton |= self._iterations_since_halving > self._newtons_cost(free)
+
+    def _newtons_cost(self, free: int) -> float:
+        """Return what SMO may spend without halving the gap: about what Newton's method will cost.
+
+        If one float64 working set can hold the free variables, that is one factor of their tile,
+        some pivots, and with float32 rows a fresh gradient.
+        """
+        whole, at_most = self._whole, self._patience + free * free
+        if free >= tile_side(FLOAT64):
+            return at_most
+        entries = len(whole.variables) * sum(state.support for state in whole.states)
+        restart = 2 * entries * whole.matrix.cost * (whole.matrix.dtype == FLOAT32)
+        return min(at_most, _LEAST_PATIENCE + free * free / 16 + restart / _ITERATION_NANOSECONDS)
 
     def verdict(self, active: ActiveSet) -> Outcome | None:
         """Say why to stop, or None to go on. Progress shows only while nothing is shrunk away."""

@@ -17,13 +17,14 @@ from fastsvm._solver.row_cache import HeldRows
 _TILE_BYTES = 2**24  # about a CPU's last cache, beyond which SMO waits for memory
 
 
-def _tile_side(matrix: KernelMatrix) -> int:
-    return int((_TILE_BYTES / matrix.dtype.itemsize) ** 0.5)
+def tile_side(dtype: np.dtype) -> int:
+    """Return the most variables whose whole tile is held."""
+    return int((_TILE_BYTES / dtype.itemsize) ** 0.5)
 
 
 def whole_limit(matrix: KernelMatrix) -> int:
     """Return the most variables that are solved as one working set."""
-    return _tile_side(matrix) if matrix.serves_single_rows else 256
+    return tile_side(matrix.dtype) if matrix.serves_single_rows else 256
 
 
 def batch_limit(matrix: KernelMatrix) -> int:
@@ -39,7 +40,7 @@ def working_set_sizes(matrix: KernelMatrix) -> tuple[int, int]:
     Large ones need fewer rounds. Where rows are costly, their own tile is the waste, so they start
     small.
     """
-    side = _tile_side(matrix)
+    side = tile_side(matrix.dtype)
     return side if matrix.serves_single_rows else min(192, side), side
 
 

@@ -19,6 +19,7 @@ from fastsvm._solver.driver import Solver
 from fastsvm._solver.formulations import CClassification
 from fastsvm._solver.kkt import kkt_state
 from fastsvm._solver.problem import VARIABLE, Problem, Settings, Work
+from fastsvm._solver.stopping import StoppingRule
 from tests.reference import (
     MACHINES,
     blobs,
@@ -124,7 +125,13 @@ def test_the_caches_of_all_threads_share_cache_size(monkeypatch):
     assert 40 < peak(80) - peak(1e-6) < 100
 
 
-def test_float32_rows_are_rechecked_where_they_would_break_the_promise(monkeypatch):
+@pytest.fixture
+def smo_alone(monkeypatch):
+    """Newton's method would hide what SMO and float32 rows do by themselves."""
+    monkeypatch.setattr(StoppingRule, "_newtons_cost", lambda *_: np.inf)
+
+
+def test_float32_rows_are_rechecked_where_they_would_break_the_promise(monkeypatch, smo_alone):
     X, y = blobs(1500, 8, sep=0.4)
     model = SVC(kernel="poly", gamma=0.2, coef0=1, C=2, tol=1e-4)
     monkeypatch.setattr(
@@ -170,6 +177,29 @@ def test_newton_pivots_finish_unscaled_problems(name, rows, monkeypatch):
         model.set_params(max_iter=2 * model.fit_stats_.iterations).fit(X, y)
 
 
+def test_pivots_take_over_early_if_the_free_variables_fit_in_a_working_set(monkeypatch):
+    X, y = blobs(2000, 5, sep=0.5)
+    early = SVC(C=5000).fit(X, y)
+    monkeypatch.setattr("fastsvm._solver.stopping.tile_side", lambda _: 0)
+    late = SVC(C=5000).fit(X, y)
+    assert early.n_iter_[0] < late.n_iter_[0] / 3
+    assert max(kkt_gap(early, X, y), kkt_gap(late, X, y)) <= 1.1e-3
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_basis_starts_with_the_held_free_variables_unless_it_has_no_factor(sign):
+    variables, root = np.zeros(5, VARIABLE), np.random.RandomState(0).randn(5, 5)
+    variables["upper"], variables["coef"], variables["group"] = 2, [1, 2, 1, 1, 1], [0, 0, 1, 0, 0]
+    gram, slots = sign * root @ root.T, np.array([2, 0, 3, -1, 1, 4])
+    tile = smo.Tile(np.arange(5), slots, gram[[1, 4, 0, 2]], 7)
+    basis = newton.Basis.start(variables, tile, 0.5)
+    members = basis.members[: basis.members[-1]]
+    assert members.tolist() == ([0, 2, 4] if sign > 0 else [])
+    factor, groups = basis.factor[: len(members), : len(members)], variables["group"][members]
+    hessian = gram[np.ix_(members, members)] + 0.5 * (groups[:, None] == groups)
+    np.testing.assert_allclose(factor @ factor.T, hessian, atol=1e-12)
+
+
 @pytest.mark.parametrize("rows", [100, 4000])
 @pytest.mark.parametrize("limit", [{"max_iter": 7}, {"max_iter": 0}, {"max_time": 0}])
 def test_limits_leave_a_feasible_model_and_a_warning(rows, limit):
@@ -201,7 +231,7 @@ def test_a_lone_free_variable_is_put_on_its_bound_only_if_it_is_rounding():
         assert kkt_state(variables, 0).bias == bias
 
 
-def test_conjugate_directions_save_iterations_at_a_large_c(monkeypatch):
+def test_conjugate_directions_save_iterations_at_a_large_c(monkeypatch, smo_alone):
     X, y = blobs(5000, 6, sep=0.6)
     conjugate = SVC(C=300, gamma=0.1).fit(X, y)
     monkeypatch.setattr(smo, "plain_iterations", lambda *_: 2**40)
