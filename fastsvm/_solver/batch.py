@@ -54,7 +54,7 @@ class Batch:
             search=whole.search,
             products=whole.products,
             kernel_norms=matrix.kernel_norms,
-            is_eager=not matrix.serves_single_rows,
+            is_eager=whole.is_eager,
             shrunk_evaluator=shrunk.columns.evaluator,
             shrunk_tile=shrunk.tile,
             shrunk=np.empty(room, VARIABLE),

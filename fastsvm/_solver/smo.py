@@ -144,7 +144,7 @@ def _set_barriers(scratch: np.ndarray, k: int, v: Record) -> None:
 def _prepare(
     variables: np.ndarray, diagonal: np.ndarray, biases: tuple[float, float], scratch: np.ndarray
 ) -> None:
-    for k in range(0, whole_strips(len(variables)), lanes(scratch)):
+    for k in range(0, len(variables), lanes(scratch)):
         for row in range(SCRATCH_ROWS):
             blank = 0.0 if row < RISE_BARRIER else -np.inf if row < FALL_BARRIER else np.inf
             store(scratch, (row, k), splat(scratch, blank))

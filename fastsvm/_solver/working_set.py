@@ -15,6 +15,7 @@ from fastsvm._solver import smo
 from fastsvm._solver.row_cache import HeldRows
 
 _TILE_BYTES = 2**24  # about a CPU's last cache, beyond which SMO waits for memory
+_EAGER_UP_TO = 32  # variables; so few nearly all move, and a row alone is mostly overhead
 
 
 def tile_side(dtype: np.dtype) -> int:
@@ -60,7 +61,9 @@ class WorkingSet:
         stride = whole_strips(capacity) + 16  # rows a power of two apart would share cache sets
         room = _TILE_BYTES // matrix.dtype.itemsize // capacity
         room = capacity + 2 if room >= capacity else room
-        at_once = matrix.tile_shape[0] if matrix.serves_single_rows else capacity
+        #: Whether all the rows are best computed as one batch.
+        self.is_eager = not matrix.serves_single_rows or capacity <= _EAGER_UP_TO
+        at_once = capacity if self.is_eager else matrix.tile_shape[0]
         stack = 1 + (matrix.depth - 1) * at_once
         height = smo.SCRATCH_ROWS + room + stack
         memory = aligned_empty(height * stride, matrix.dtype).reshape(height, stride)
