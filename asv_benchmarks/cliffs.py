@@ -67,6 +67,12 @@ def many_classes():
     yield "probabilities", race_both("SVC", X, y, X[:200], None, "predict_proba", probability=True)
 
 
+def embeddings():
+    for rows, separation in (500, 2), (2000, 2), (2000, 12):
+        X, y = clusters(rows, 384, 2, separation / 384**0.5)
+        yield f"{rows} rows {separation} apart", race_both("SVC", X, y, X, C=10)
+
+
 def python_kernel():
     for rows in 200, 1000, 3000:
         X, y = clusters(rows, 20, 3, 0.3)
@@ -124,7 +130,7 @@ def well_separated():
         yield f"{rows} x {features}, {kernel}", race_both("SVC", X, y, X, kernel=kernel)
 
 
-KINDS = many_classes, python_kernel, precomputed, lasso, one_row, iris, well_separated
+KINDS = many_classes, embeddings, python_kernel, precomputed, lasso, one_row, iris, well_separated
 
 
 def sweep_cell(seed):

@@ -35,6 +35,8 @@ def _path(prepare):
 _TEXT = Shape(4000, 5000, 2, 2.0, 30)
 _fit("fit-dense", Shape(9000, 16, 2, 4.0), "SVC", threaded=True, C=10, gamma=1)
 _fit("fit-wide", Shape(1500, 200, 2, 2.0), "SVC", C=10, gamma=1)
+_fit("fit-wide-rounds", Shape(2600, 100, 2, 2.0), "SVC", C=10, gamma=1)
+_fit("fit-large-c", Shape(1500, 4, 0, 2.0), "SVR", C=300, gamma=1)
 _fit("fit-small-cache", Shape(4500, 12, 2, 8.0), "SVC", C=30, gamma=1, cache_size=8)
 _fit("fit-sparse", _TEXT._replace(rows=2500), "SVC", C=10, gamma=1)
 _fit("fit-classes", Shape(1500, 16, 20, 6.0), "SVC", threaded=True, C=10, gamma=1)

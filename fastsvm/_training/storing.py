@@ -1,4 +1,4 @@
-"""Compute costly kernel entries once, where several problems need them.
+"""Compute costly kernel entries once, where several problems need them or they are few.
 
 The pair of classes i and j needs their block of the Gram matrix, and the two on the diagonal. If
 the whole matrix does not fit, classes are put in groups, and two groups are held at a time.
@@ -16,12 +16,14 @@ from fastsvm._gram.matrices import StoredCopy
 from fastsvm._gram.python_kernel import PythonMatrix
 from fastsvm._gram.whole import extend_gram
 from fastsvm._solver.problem import Settings
+from fastsvm._solver.working_set import tile_side, whole_limit
 from fastsvm._training.pair_index import PairIndex
 
 _STORE_FROM_COST = 1.5  # nanoseconds an entry, from which a stored Gram matrix is faster
 _STORE_FROM_REUSE = 1.4  # times over that the pairs cover the matrix; they need only part of it
 #: The most for two groups. Smaller ones repeat more diagonal blocks; larger ones miss CPU caches.
 PART_BYTES = 2**26
+_ROUNDS_NANOSECONDS = 3e7  # about what the driver's rounds add to the entries of a small problem
 _MOST_PYTHON_ROWS = 2500  # in a pair; beyond this, rows on demand repay their many calls
 _CLASSES_A_GROUP = 3  # at least; most rows of larger classes are never needed
 
@@ -46,7 +48,7 @@ def stored_parts(
         side = side or math.isqrt(min(room, PART_BYTES) // matrix.dtype.itemsize)
         reuse = np.square(index.row_counts, dtype=float).sum() / count**2 * min(models, 2)
         fits = side == count or side >= 2 * _CLASSES_A_GROUP * index.sizes.max()
-        repays = fits and reuse > _STORE_FROM_REUSE
+        repays = fits and (reuse > _STORE_FROM_REUSE or _is_quicker_than_rounds(matrix, count))
     if not repays:
         yield matrix, np.arange(len(index.sides)), settings
         return
@@ -67,6 +69,12 @@ def stored_parts(
                 extend_gram(matrix, ids, len(held), lefts, gram, settings.threads)
             if len(pairs := np.flatnonzero(keys == first * len(groups) + second)):
                 yield StoredCopy(matrix, ids, gram), pairs, settings
+
+
+def _is_quicker_than_rounds(matrix: KernelMatrix, count: int) -> bool:
+    """Whether a small problem's triangle takes less time than the rounds that would spare some."""
+    is_small = whole_limit(matrix) < count <= tile_side(matrix.dtype)
+    return is_small and count * count * matrix.cost / 2 < _ROUNDS_NANOSECONDS
 
 
 def _groups(sizes: np.ndarray, most_rows: int) -> np.ndarray:

@@ -8,7 +8,9 @@ from fastsvm._gram.matrices import bind
 from fastsvm._solver.row_cache import HeldRows
 from fastsvm._solver.selection import _in_their_seats
 from fastsvm._solver.working_set import LastingSet
+from fastsvm._training import storing
 from tests.optimality import plain_kernel
+from tests.reference import MACHINES, data_for, kkt_gap, machine, values
 
 
 def sets_in_turn(random, count, capacity):
@@ -42,3 +44,15 @@ def test_a_lasting_tile_is_the_gram_matrix_and_computes_only_newcomers(dtype, ha
         )
         assert np.isfinite(tile).all(), "SMO reads whole vectors"
         assert has_cache or working_set.rows_computed == len(rows) - staying
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_a_small_wide_problem_has_the_same_model_stored_or_in_rounds(name, monkeypatch):
+    X, y = data_for(name, 700)
+    X = np.c_[X, np.random.RandomState(0).randn(700, 120) / 10]
+    stored = machine(name, tol=1e-7).fit(X, y)
+    monkeypatch.setattr(storing, "_ROUNDS_NANOSECONDS", 0)
+    in_rounds = machine(name, tol=1e-7).fit(X, y)
+    assert stored.fit_stats_.kernel_evaluations != in_rounds.fit_stats_.kernel_evaluations
+    assert max(kkt_gap(stored, X, y), kkt_gap(in_rounds, X, y)) <= 1.1e-7
+    np.testing.assert_allclose(values(stored, X), values(in_rounds, X), atol=1e-5)
