@@ -26,7 +26,7 @@ class _Format(NamedTuple):
     terms: int  # enough that q's error is below half a unit in the last place
 
 
-LOG2_E = 1 / math.log(2)
+LOG2_E = 1 / math.log(2)  # exp(x) = exp2(LOG2_E x)
 _FORMATS = {"f32": _Format(32, 23, 127, 6), "f64": _Format(64, 52, 1023, 11)}
 _TANH_SATURATES = 20.0  # tanh rounds to 1 from here, even in float64
 

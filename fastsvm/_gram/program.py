@@ -23,11 +23,13 @@ from fastsvm._gram.layout import (
     PackingBox,
 )
 
+_LEAST_SCALE = -1e308  # a lower one could overflow in base 2, and give NaN at distance 0
+
 
 @routine
 def exponentiate(out: np.ndarray, width: int, _: int, scale: float, shift: float, __: int) -> None:
     """out = exp(scale out + shift). This, the common step, has a routine to itself."""
-    scale, shift = scale * LOG2_E, shift * LOG2_E
+    scale, shift = (scale if scale > _LEAST_SCALE else _LEAST_SCALE) * LOG2_E, shift * LOG2_E
     for row in range(len(out)):
         for c in range(0, width, 2 * lanes(out)):
             store(out, (row, c), exp2(fma(load_two(out, (row, c)), scale, shift)))

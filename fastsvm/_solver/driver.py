@@ -129,7 +129,8 @@ class Solver:
         if stopping.needs_newton and iterations == budget and active.matrix.dtype == FLOAT64:
             active.working_set.update_gradient(chosen)
             scale = float(np.square(chosen["kernel_norm"]).mean()) or 1.0
-            basis, moving_biases = newton.Basis.start(chosen, tile, scale), np.array(biases)
+            basis, moving_biases = newton.Basis.empty(count), np.array(biases)
+            newton.join_free(tile, chosen, basis, scale)
             left = 20 * count
             while left > 0 and stopping.iterations_left > 0 and not self._monitor.out_of_time():
                 budget = min(1 + int(_NEWTON_CALL_FLOPS / count**2), left, stopping.iterations_left)

@@ -12,6 +12,7 @@ from fastsvm._gram.layout import Evaluator, Scratch, fill, whole_strips
 from fastsvm._runtime.threads import run_tasks, threads_for
 from fastsvm._solver.problem import Work
 from fastsvm._solver.row_cache import REQUEST, HeldRows, RowCache, look_up
+from fastsvm._solver.working_set import fill_rows
 
 _COPY_FROM_COST = 2.0  # nanoseconds an entry, from which picking out cached ones is faster
 _READ_COST = 0.2  # nanoseconds to read an entry from the cache and add it
@@ -81,7 +82,7 @@ class GradientUpdater:
     def kernel_row(self, row: int) -> np.ndarray:
         """Return a sample's kernel values at the columns."""
         out = np.empty((self._matrix.depth, len(self._products)), self._matrix.dtype)
-        fill(*self._columns.serve(np.array([row])), 0, len(self._products), out)
+        fill_rows(*self._columns.serve(np.array([row])), len(self._products), 1, out)
         return out[0]
 
     def held_rows(self, rows: np.ndarray) -> HeldRows | None:

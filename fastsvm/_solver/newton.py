@@ -10,7 +10,6 @@ is singular, the ridge makes p a long step through its null space, which ends at
 
 from __future__ import annotations
 
-import contextlib
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +18,10 @@ from fastsvm._compile.jit import inline, jit
 from fastsvm._compile.memory import item, load, store
 from fastsvm._compile.simd import fma, lane_sum, lanes, splat
 from fastsvm._gram.layout import Evaluator, whole_strips
-from fastsvm._solver.kkt import are_free
 from fastsvm._solver.smo import Tile, add_row, move, room, tile_row
 
 _RIDGE = 2.0**-50  # relative to the kernel's size
+_EXPLAINED = 1e-9  # likewise; a variable that adds less curvature would soon leave the basis
 
 
 class Basis(NamedTuple):
@@ -34,20 +33,9 @@ class Basis(NamedTuple):
     products: np.ndarray  # K p
 
     @classmethod
-    def start(cls, variables: np.ndarray, tile: Tile, scale: float) -> Basis:
-        """Begin with the free variables whose rows are held, or with none if their H is singular.
-
-        LAPACK factors it many times sooner than they could join one by one.
-        """
-        count = len(variables)
+    def empty(cls, count: int) -> Basis:
+        """Allocate for a working set of `count` variables."""
         members, factor = np.zeros(count + 1, np.int64), np.empty((count, count))
-        free = np.flatnonzero(are_free(variables) & (tile.slots[:count] >= 0))
-        groups, size = variables["group"][free], len(free)
-        hessian = tile.rows[tile.slots[free]].take(free, axis=1)
-        hessian += scale * (groups[:, None] == groups)
-        with contextlib.suppress(np.linalg.LinAlgError):
-            factor[:size, :size] = np.linalg.cholesky(hessian)
-            members[:size], members[-1] = free, size
         return cls(members, factor, np.zeros((3, count)), np.empty(count + 64))
 
 
@@ -80,8 +68,8 @@ def _backward(factor: np.ndarray, x: np.ndarray, size: int) -> None:
 
 
 @inline
-def _join(basis: Basis, variables: np.ndarray, k: int, row: np.ndarray, scale: float) -> None:
-    """Add variable k, whose kernel row is given."""
+def _join(basis: Basis, variables: np.ndarray, k: int, row: np.ndarray, scale: float) -> float:
+    """Add variable k, whose kernel row is given; return the curvature that it adds."""
     size = basis.members[-1]
     new = basis.factor[size]
     for m in range(size):
@@ -91,6 +79,20 @@ def _join(basis: Basis, variables: np.ndarray, k: int, row: np.ndarray, scale: f
     pivot = row[k] + scale - _dot(new, new, size)
     new[size] = (abs(pivot) + _RIDGE * scale) ** 0.5
     basis.members[size], basis.members[-1] = k, size + 1
+    return pivot
+
+
+@jit
+def join_free(tile: Tile, variables: np.ndarray, basis: Basis, scale: float) -> None:
+    """Start with the free variables whose rows are held, but for those that the others explain.
+
+    That spares each of them a pivot. LAPACK's factor would depend on its number of threads.
+    """
+    for k in range(len(variables)):
+        v, slot = variables[k], tile.slots[k]
+        if slot >= 0 and v.lower < v.coef < v.upper:
+            curvature = _join(basis, variables, k, tile.rows[slot], scale)
+            basis.members[-1] -= not curvature > _EXPLAINED * scale
 
 
 @inline

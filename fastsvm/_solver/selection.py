@@ -21,8 +21,8 @@ from fastsvm._solver.working_set import working_set_sizes
 
 # In working sets. None is critical: the work is level for a good way on either side.
 _KEPT, _KEPT_IN_NEIGHBOURHOOD = 0.75, 0.25
-_ALWAYS_WORST = 0.15
-_FEW_MOVE, _MOST_MOVE = 0.2, 0.6
+_ALWAYS_WORST = 0.15  # so that the gap falls, whatever the rest is chosen for
+_FEW_MOVE, _MOST_MOVE = 0.2, 0.6  # above the second, a batch of all rows beats single ones
 _SAMPLED, _CANDIDATES = 2, 3  # violators that a spread set, and a neighbourhood, is chosen from
 _MANY_VIOLATORS = 8  # with fewer, rounds are few and cheap however little each one moves
 _FREE_TO_GROW = 2  # from which a working set is too small a part of the free variables

@@ -46,9 +46,10 @@ def working_set_sizes(matrix: KernelMatrix) -> tuple[int, int]:
 
 
 @jit
-def _fill_rows(
+def fill_rows(
     evaluator: Evaluator, ids: np.ndarray, width: int, height: int, out: np.ndarray
 ) -> None:
+    """Put the rows of `ids` in `out`, `height` at a time."""
     for top in range(0, len(ids), height):
         fill(evaluator, ids[top : top + height], 0, width, out[top:])
 
@@ -130,7 +131,7 @@ class WorkingSet:
 
         def compute(start: int) -> None:
             rows = ids[start : start + share]
-            _fill_rows(evaluator, rows, whole_strips(count), matrix.tile_shape[0], out[start:])
+            fill_rows(evaluator, rows, whole_strips(count), matrix.tile_shape[0], out[start:])
 
         run_tasks(compute, range(0, len(ids), share or 1), threads)
 

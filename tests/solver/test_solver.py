@@ -186,18 +186,26 @@ def test_pivots_take_over_early_if_the_free_variables_fit_in_a_working_set(monke
     assert max(kkt_gap(early, X, y), kkt_gap(late, X, y)) <= 1.1e-3
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_a_basis_starts_with_the_held_free_variables_unless_it_has_no_factor(sign):
-    variables, root = np.zeros(5, VARIABLE), np.random.RandomState(0).randn(5, 5)
-    variables["upper"], variables["coef"], variables["group"] = 2, [1, 2, 1, 1, 1], [0, 0, 1, 0, 0]
-    gram, slots = sign * root @ root.T, np.array([2, 0, 3, -1, 1, 4])
-    tile = smo.Tile(np.arange(5), slots, gram[[1, 4, 0, 2]], 7)
-    basis = newton.Basis.start(variables, tile, 0.5)
+def test_a_basis_starts_with_the_held_free_variables_that_others_do_not_explain():
+    variables, root = (
+        np.zeros(6, VARIABLE),
+        np.random.RandomState(0).randn(5, 5)[[0, 1, 2, 3, 0, 4]],
+    )
+    variables["upper"], variables["coef"], variables["group"][2] = 2, [1, 2, 1, 1, 1, 1], 1
+    gram, slots, basis = root @ root.T, np.array([2, 0, 3, -1, 1, 4, 5]), newton.Basis.empty(6)
+    newton.join_free(smo.Tile(np.arange(6), slots, gram[[1, 4, 0, 2, 5]], 8), variables, basis, 0.5)
     members = basis.members[: basis.members[-1]]
-    assert members.tolist() == ([0, 2, 4] if sign > 0 else [])
-    factor, groups = basis.factor[: len(members), : len(members)], variables["group"][members]
+    assert members.tolist() == [0, 2, 5]
+    factor, groups = np.tril(basis.factor[:3, :3]), variables["group"][members]
     hessian = gram[np.ix_(members, members)] + 0.5 * (groups[:, None] == groups)
     np.testing.assert_allclose(factor @ factor.T, hessian, atol=1e-12)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
+def test_the_largest_gamma_gives_the_identity_matrix(kernel):
+    X, y = np.arange(12.0).reshape(6, 2), np.arange(6) % 2
+    model = SVC(kernel=kernel, gamma=np.finfo(float).max, C=2).fit(X, y)
+    assert model.decision_function(X) == pytest.approx(2 * y - 1, abs=1e-3)
 
 
 @pytest.mark.parametrize("rows", [100, 4000])
