@@ -96,32 +96,46 @@ def _has_avx512() -> bool:
     return platform.machine() in ("x86_64", "AMD64") and get_host_cpu_features()["avx512f"]
 
 
+def _zeros(array: types.Type, vectors: int) -> Typed:
+    vector = Vector(array.dtype, vectors * vector_for(array).count)
+    return vector(array), lambda context, *_: context.get_value_type(vector)(None)
+
+
 @intrinsic
 def zeros_abreast(typing: Context, array: types.Type) -> Typed:
     """Zeros of which four fill eight registers: enough sums in flight to keep the CPU busy.
 
     That takes two vectors side by side with AVX-512, where a vector is one register, else one.
     """
-    vector = Vector(array.dtype, vector_for(array).count * (2 if _has_avx512() else 1))
-    return vector(array), lambda context, *_: context.get_value_type(vector)(None)
+    return _zeros(array, 2 if _has_avx512() else 1)
+
+
+@intrinsic
+def four_zeros(typing: Context, array: types.Type) -> Typed:
+    """Four vectors of zeros side by side, as one value."""
+    return _zeros(array, 4)
 
 
 @intrinsic
 def load_abreast(
     typing: Context, array: types.Type, index: types.Type, apart: types.Type, like: types.Type
 ) -> Typed:
-    """Fill a value of `zeros_abreast`'s type with vectors that start `apart` items apart."""
+    """Fill a value as wide as `like` with vectors that start `apart` items apart."""
     signature, load_one = _load(vector_for(array), array, types.int64)
 
     def generate(
-        context: BaseContext, builder: ir.IRBuilder, _: Signature, values: Sequence[ir.Value]
+        context: BaseContext, builder: ir.IRBuilder, __: Signature, values: Sequence[ir.Value]
     ) -> ir.Value:
-        first = load_one(context, builder, signature, values[:2])
-        if like == signature.return_type:
-            return first
-        second = load_one(context, builder, signature, (values[0], builder.add(*values[1:3])))
-        both = ir.VectorType(INT32, like.count)([*range(like.count)])
-        return builder.shuffle_vector(first, second, both)
+        source, at, step = values[:3]
+        parts = []
+        for _ in range(like.count // signature.return_type.count):
+            parts.append(load_one(context, builder, signature, (source, at)))
+            at = builder.add(at, step)
+        while len(parts) > 1:
+            count = 2 * parts[0].type.count
+            both = ir.VectorType(INT32, count)([*range(count)])
+            parts = [builder.shuffle_vector(*two, both) for two in zip(parts[::2], parts[1::2])]
+        return parts[0]
 
     return like(array, types.int64, types.int64, like), generate
 

@@ -7,6 +7,7 @@ import numpy as np
 from fastsvm._compile.addresses import call
 from fastsvm._compile.jit import inline, routine
 from fastsvm._compile.memory import (
+    four_zeros,
     gather,
     item,
     load,
@@ -20,6 +21,7 @@ from fastsvm._compile.simd import Lanes, absolute, fma, lanes, maximum, splat
 from fastsvm._gram.layout import (
     DOT,
     SQUARED_DISTANCE,
+    Encoded,
     EncodedBox,
     PackingBox,
     note_columns,
@@ -60,76 +62,38 @@ def accumulate(measure: int, total: Lanes, x: float, z: Lanes) -> Lanes:
 
 
 @inline
-def _end_of_run(first: int, width: int) -> int:
-    return first + _RUN if first + _RUN < width else width
+def _store_run(out: np.ndarray, row: int, column: int, first: int, sums: Lanes) -> None:
+    """Add a run's sums to those of the features before `first`."""
+    store(out, (row, column), sums + load_like(out, (row, column), sums) if first else sums)
 
 
 @inline
 def _four_queries(
     measure: int,
-    values: np.ndarray,
-    rows: tuple[int, ...],
+    queries: Encoded,
+    ids: np.ndarray,
+    q: int,
     panels: np.ndarray,
     panel: int,
-    width: int,
-    first: int,
-) -> tuple[Lanes, ...]:
-    """Measure four rows against the panels abreast, which are thus loaded once for all four."""
-    a = b = c = d = zeros_abreast(panels)
-    for k in range(first, _end_of_run(first, width)):
-        z = load_abreast(panels, panel + k * lanes(panels), width * lanes(panels), a)
-        a = accumulate(measure, a, item(values, rows[0] + k), z)
-        b = accumulate(measure, b, item(values, rows[1] + k), z)
-        c = accumulate(measure, c, item(values, rows[2] + k), z)
-        d = accumulate(measure, d, item(values, rows[3] + k), z)
-    return a, b, c, d
-
-
-@inline
-def _four_panels(
-    measure: int,
-    values: np.ndarray,
-    row: int,
-    panels: np.ndarray,
-    panel: int,
-    width: int,
-    first: int,
-) -> tuple[Lanes, ...]:
-    """Measure one row against four panels, so that four sums are in flight."""
-    a = b = c = d = splat(panels, 0.0)
-    size = width * lanes(panels)
-    for k in range(first, _end_of_run(first, width)):
-        x, at = item(values, row + k), panel + k * lanes(panels)
-        a = accumulate(measure, a, x, load(panels, at))
-        b = accumulate(measure, b, x, load(panels, at + size))
-        c = accumulate(measure, c, x, load(panels, at + 2 * size))
-        d = accumulate(measure, d, x, load(panels, at + 3 * size))
-    return a, b, c, d
-
-
-@inline
-def store_four(
-    out: np.ndarray, row: int, column: int, down: int, along: int, sums: tuple[Lanes, ...]
+    out: np.ndarray,
+    column: int,
 ) -> None:
-    """Write four vectors, each `down` rows and `along` columns from the one before."""
-    store(out, (row, column), sums[0])
-    store(out, (row + down, column + along), sums[1])
-    store(out, (row + 2 * down, column + 2 * along), sums[2])
-    store(out, (row + 3 * down, column + 3 * along), sums[3])
-
-
-@inline
-def _plus_stored(
-    out: np.ndarray, row: int, column: int, down: int, along: int, sums: tuple[Lanes, ...]
-) -> tuple[Lanes, ...]:
-    """Add what `store_four` would overwrite."""
-    a, b, c, d = sums
-    return (
-        a + load_like(out, (row, column), a),
-        b + load_like(out, (row + down, column + along), a),
-        c + load_like(out, (row + 2 * down, column + 2 * along), a),
-        d + load_like(out, (row + 3 * down, column + 3 * along), a),
-    )
+    """Measure four rows against the panels abreast, which are thus loaded once for all four."""
+    values, width, step = queries.values, queries.width, lanes(panels)
+    i, j = item(ids, q) * width, item(ids, q + 1) * width
+    m, n = item(ids, q + 2) * width, item(ids, q + 3) * width
+    for first in range(0, width or 1, _RUN):
+        a = b = c = d = zeros_abreast(panels)
+        for k in range(first, first + _RUN if first + _RUN < width else width):
+            z = load_abreast(panels, panel + k * step, width * step, a)
+            a = accumulate(measure, a, item(values, i + k), z)
+            b = accumulate(measure, b, item(values, j + k), z)
+            c = accumulate(measure, c, item(values, m + k), z)
+            d = accumulate(measure, d, item(values, n + k), z)
+        _store_run(out, q, column, first, a)
+        _store_run(out, q + 1, column, first, b)
+        _store_run(out, q + 2, column, first, c)
+        _store_run(out, q + 3, column, first, d)
 
 
 @routine
@@ -144,27 +108,22 @@ def measure_dense(
     _: int,
 ) -> None:
     """Fill `out` as `layout.fill` does, with a measure that is a sum over the features."""
-    panels, values, width, step = box[0].panels, query_box[0].values, query_box[0].width, lanes(out)
-    # Four rows cost little more than one, so the last four overlap their neighbours if they must.
-    in_fours = len(ids) if len(ids) >= 4 else 0
+    panels, queries, step = box[0].panels, query_box[0], lanes(out)
+    width, in_fours = queries.width, len(ids) if len(ids) >= 4 else 0
     for c in range(start, stop, lanes(zeros_abreast(out))):
         for top in range(0, in_fours, 4):
+            # Four rows cost little more than one, so the last four may overlap their neighbours.
             q = top if top + 4 < in_fours else in_fours - 4
-            i, j, k, m = item(ids, q), item(ids, q + 1), item(ids, q + 2), item(ids, q + 3)
-            rows = i * width, j * width, k * width, m * width
-            for first in range(0, width or 1, _RUN):
-                down = _four_queries(measure, values, rows, panels, c * width, width, first)
-                if first:
-                    down = _plus_stored(out, q, c - start, 1, 0, down)
-                store_four(out, q, c - start, 1, 0, down)
+            _four_queries(measure, queries, ids, q, panels, c * width, out, c - start)
     for q in range(in_fours, len(ids)):
-        for c in range(start, stop, 4 * step):
+        row = item(ids, q) * width
+        for c in range(start, stop, 4 * step):  # a lone row needs four panels to keep the CPU busy
             for first in range(0, width or 1, _RUN):
-                row = item(ids, q) * width
-                along = _four_panels(measure, values, row, panels, c * width, width, first)
-                if first:
-                    along = _plus_stored(out, q, c - start, 0, step, along)
-                store_four(out, q, c - start, 0, step, along)
+                sums = four_zeros(out)
+                for k in range(first, first + _RUN if first + _RUN < width else width):
+                    z = load_abreast(panels, c * width + k * step, width * step, sums)
+                    sums = accumulate(measure, sums, item(queries.values, row + k), z)
+                _store_run(out, q, c - start, first, sums)
 
 
 @routine

@@ -14,9 +14,9 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import routine
-from fastsvm._compile.memory import gather, item, load, load_like, store
+from fastsvm._compile.memory import four_zeros, gather, item, load, load_like, store
 from fastsvm._compile.simd import absolute, lane_sum, lanes, splat, where
-from fastsvm._gram.dense import accumulate, store_four
+from fastsvm._gram.dense import accumulate
 from fastsvm._gram.layout import STRIP, EncodedBox, PackingBox, note_columns, whole_strips
 
 
@@ -72,12 +72,8 @@ def measure_local(
                 shared = accumulate(
                     measure, shared, 0.0, difference * load(strips.values, common + width + k)
                 )
-            a = b = c = d = splat(out, 0.0)
+            sums = four_zeros(out)
             for k in range(item(strips.starts, strip), item(strips.starts, strip + 1)):
-                x, at = item(values, row + item(strips.positions, k)), k * STRIP + within
-                a = accumulate(measure, a, x, load(panels, at))
-                b = accumulate(measure, b, x, load(panels, at + step))
-                c = accumulate(measure, c, x, load(panels, at + 2 * step))
-                d = accumulate(measure, d, x, load(panels, at + 3 * step))
-            rest = lane_sum(shared)
-            store_four(out, q, column - start, 0, step, (a + rest, b + rest, c + rest, d + rest))
+                x = item(values, row + item(strips.positions, k))
+                sums = accumulate(measure, sums, x, load_like(panels, k * STRIP + within, sums))
+            store(out, (q, column - start), sums + lane_sum(shared))

@@ -14,10 +14,9 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit, routine
-from fastsvm._compile.memory import item, load, store
+from fastsvm._compile.memory import four_zeros, item, load, load_abreast, store
 from fastsvm._compile.simd import Lanes, absolute, any_lane, fma, lanes, splat
 from fastsvm._data.matrix import Csr, read_only, runs
-from fastsvm._gram.dense import store_four
 from fastsvm._gram.layout import (
     DOT,
     MANHATTAN_DISTANCE,
@@ -148,17 +147,13 @@ def _accumulate(manhattan: bool, total: Lanes, x: float, z: Lanes) -> Lanes:
 @inline
 def _frequent_part(
     manhattan: bool, queries: Encoded, row: int, panels: np.ndarray, panel: int
-) -> tuple[Lanes, ...]:
+) -> Lanes:
     """Sum over a query's frequent features against four panels."""
-    a = b = c = d = splat(panels, 0.0)
-    size = queries.width * lanes(panels)
+    sums, size = four_zeros(panels), queries.width * lanes(panels)
     for k in range(item(queries.bounds, 2 * row), item(queries.bounds, 2 * row + 1)):
-        x, at = item(queries.values, k), panel + item(queries.codes, k) * lanes(panels)
-        a = _accumulate(manhattan, a, x, load(panels, at))
-        b = _accumulate(manhattan, b, x, load(panels, at + size))
-        c = _accumulate(manhattan, c, x, load(panels, at + 2 * size))
-        d = _accumulate(manhattan, d, x, load(panels, at + 3 * size))
-    return a, b, c, d
+        z = load_abreast(panels, panel + item(queries.codes, k) * lanes(panels), size, sums)
+        sums = _accumulate(manhattan, sums, item(queries.values, k), z)
+    return sums
 
 
 @inline
@@ -244,7 +239,7 @@ def measure_sparse(
         for q in range(len(ids)):
             row, panel = item(ids, q), c * queries.width
             sums = _frequent_part(manhattan, queries, row, packing.panels, panel)
-            store_four(out, q, c - start, 0, lanes(out), sums)
+            store(out, (q, c - start), sums)
     for q in range(len(ids)):
         line = out[q][: stop - start]
         _add_rare_part(manhattan, queries, item(ids, q), packing.postings, start, line)
