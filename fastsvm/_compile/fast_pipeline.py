@@ -11,13 +11,14 @@ import hashlib
 import os
 import pickle
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import llvmlite
 import numba
 from llvmlite import ir
-from numba.core import caching, compiler, registry, serialize, types
+from numba.core import caching, compiler, imputils, interpreter, registry, serialize, types
 from numba.core.base import BaseContext
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
@@ -41,8 +42,10 @@ _IDLE_PASSES = {
     *("WithLifting", "RewriteDynamicRaises", "NoPythonSupportedFeatureValidation"),
     *("IRProcessing", "IRLegalization"),  # say where variables live, to count references
     *("ReconstructSSA", "PreLowerStripPhis"),  # let a variable change its type
+    "TranslateByteCode",  # `_Interpreter` does that
 }
 _TARGET = registry.cpu_target
+_refreshing = threading.Lock()
 _rebuild, _reduce = compiler.CompileResult._rebuild, compiler.CompileResult._reduce
 
 if hasattr(os, "register_at_fork"):
@@ -102,12 +105,20 @@ def _resolve(function: Any, arguments: Any, keywords: Any) -> Any:
     return _TARGET.typing_context.resolve_function_type(function, arguments, dict(keywords))
 
 
+class _Interpreter(interpreter.Interpreter):
+    def post_process(self, peepholes: Any, function: Any) -> Any:
+        """Do not search for `with` blocks, which takes as long as translating."""
+        needed = [step for step in peepholes if step.__name__ != "peep_hole_delete_with_exit"]
+        return super().post_process(needed, function)
+
+
 class _Pipeline(compiler.Compiler):
     """Skips passes that do nothing for this package's code but take time."""
 
     def define_pipelines(self) -> Any:
         (passes,) = super().define_pipelines()
         passes.passes = [entry for entry in passes.passes if entry[0].__name__ not in _IDLE_PASSES]
+        self.state.func_ir = _Interpreter(self.state.func_id).interpret(self.state.bc)
         return [passes]
 
     def compile_extra(self, function: Callable[..., object]) -> Any:
@@ -129,6 +140,15 @@ def _load_few_registries() -> None:
     # Intrinsics go to whichever registry was installed first, perhaps for the user's own code.
     for implementations in [*context._registries, mathimpl.registry, npyimpl.registry]:
         context.install_registry(implementations)
+    context.install_registry(imputils.builtin_registry)
+
+
+def _refresh() -> None:
+    """Stand in for the target's `refresh`, which 200 templates call again as it installs them."""
+    if not _refreshing.locked():
+        with _refreshing:
+            _load_few_registries()
+            _TARGET.typing_context.refresh()
 
 
 class _Dispatcher(registry.CPUDispatcher):
@@ -137,11 +157,11 @@ class _Dispatcher(registry.CPUDispatcher):
     @global_compiler_lock
     def compile(self, signature: Any) -> Any:
         if _IS_TESTED:
-            _TARGET.target_context.load_additional_registries = _load_few_registries
+            _TARGET.target_context.refresh = _refresh
         try:
             return super().compile(signature)
         finally:
-            vars(_TARGET.target_context).pop("load_additional_registries", None)
+            vars(_TARGET.target_context).pop("refresh", None)
 
     @property
     def _numba_type_(self) -> Any:
