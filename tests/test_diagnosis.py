@@ -3,6 +3,7 @@ import pytest
 import scipy.sparse
 
 from fastsvm import SVC, SVR, diagnose
+from fastsvm._model import model_kernels
 from tests.reference import MACHINES, blobs, data_for, kkt_gap, machine, plain_kernel
 
 
@@ -127,3 +128,15 @@ def test_other_data_is_refused_but_later_parameters_are_ignored():
         with pytest.raises(ValueError, match="not the training data"):
             diagnose(model, *data)
     assert diagnose(model.set_params(C=50, gamma=9), X, y).kkt_gap <= 1.1e-3
+
+
+@pytest.mark.parametrize("hashed_rows", [64, 300])  # saved models hold either kind of hash
+def test_a_gram_matrix_is_recognised_by_any_one_sample(monkeypatch, hashed_rows):
+    X, y, _ = planted(300)
+    with monkeypatch.context() as patch:
+        patch.setattr(model_kernels, "_TELLING_ROWS", hashed_rows)
+        model = SVC(kernel="precomputed").fit(X @ X.T, y)
+    assert diagnose(model, X @ X.T, y).kkt_gap <= 1.1e-3
+    X[297] += 1e-9
+    with pytest.raises(ValueError, match="not the training data: X must"):
+        diagnose(model, X @ X.T, y)

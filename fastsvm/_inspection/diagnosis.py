@@ -117,7 +117,9 @@ def _training_data(
         places = {label: place for place, label in enumerate(vars(model)["classes_"].tolist())}
         y = np.array([places.get(label, -1) for label in labels.tolist()])[codes]
         weights = weights * np.append(vars(model)["class_weight_"], 0.0)[y]
-    hashes = data_hashes(X, y, weights)
+    hashes = data_hashes(model_of(model).kernel.identifying(X), y, weights)
+    if hashes["X"] != recorded["X"]:  # a saved model may hold the hash of a whole Gram matrix
+        hashes = data_hashes(X, y, weights)
     if different := [name for name, value in hashes.items() if value != recorded[name]]:
         raise ValueError(
             f"This is not the training data: {' and '.join(different)} must be as given to fit, "

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from fastsvm import kernels
-from fastsvm._data.checks import Rows, densified
+from fastsvm._data.checks import Rows, check_matrix, densified
 from fastsvm._data.given import (
     KernelFunction,
     Unchecked,
@@ -19,7 +19,7 @@ from fastsvm._data.given import (
     form_for,
     form_like,
 )
-from fastsvm._data.matrix import Csr, MatrixLike, Samples, as_dense, dense_columns
+from fastsvm._data.matrix import Csr, MatrixLike, Samples, as_dense, dense_columns, plain
 from fastsvm._data.statistics import distant_origin, variance
 from fastsvm._gram.formula import is_surely_definite, measures
 from fastsvm._gram.kernel_matrix import FLOAT64, KernelMatrix
@@ -39,6 +39,8 @@ from fastsvm._solver.problem import Settings
 
 #: What an estimator's `kernel` may be.
 KernelLike: TypeAlias = str | KernelFunction
+
+_TELLING_ROWS = 64  # of a Gram matrix, each of which depends on every sample
 
 #: The class that each name stands for, and the parameters that it takes from the estimator.
 NAMED_KERNELS: dict[str, tuple[type[kernels.Kernel], tuple[str, ...]]] = {
@@ -68,6 +70,14 @@ class ModelKernel:
     def open(self, X: MatrixLike, vectors: Samples = None) -> Rows | Unchecked:
         """Check the caller's X, to train on or to set against the support `vectors`."""
         return Rows(X)
+
+    def training_samples(self, X: MatrixLike) -> Samples:
+        """Check as much of the caller's X as `training_matrix` will not."""
+        return self.open(X).whole()
+
+    def identifying(self, X: Samples) -> Samples:
+        """Return enough of the training rows to recognise them by."""
+        return X
 
     def resolved(self, X: Samples) -> ModelKernel:
         """Return the kernel to train on X with, which no later `set_params` can change."""
@@ -194,9 +204,21 @@ class PrecomputedKernel(ModelKernel):
 
     is_pairwise = True
 
+    def training_samples(self, X: MatrixLike) -> Samples:
+        rows = Rows(X)  # a pass over the matrix can take longer than solving
+        return plain(X, np.float64) if type(X) is np.ndarray and X.dtype == float else rows.whole()
+
+    def identifying(self, X: Samples) -> Samples:
+        return X if len(X) <= _TELLING_ROWS else X[np.arange(0, len(X), len(X) // _TELLING_ROWS)]
+
     def training_matrix(self, X: Samples, settings: Settings, largest_box: float) -> KernelMatrix:
         gram = as_dense(X)
-        return StoredMatrix(gram, largest_entry(gram, "The precomputed kernel", settings.threads))
+        try:
+            largest = largest_entry(gram, "The precomputed kernel", settings.threads)
+        except ValueError:
+            check_matrix(gram)  # says where a NaN is
+            raise
+        return StoredMatrix(gram, largest)
 
     def vectors(self, X: Samples, rows: np.ndarray) -> Samples:
         return np.empty((0, 0))

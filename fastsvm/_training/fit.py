@@ -35,7 +35,7 @@ def fit_model(
     """
     monitor = Monitor(spec.max_time, spec.verbose, spec.settings.tol)
     # 1. Check the data, and resolve what depends on it: gamma, class weights and folds.
-    data = training_set(spec, spec.kernel.open(X).whole(), y, sample_weight)
+    data = training_set(spec, spec.kernel.training_samples(X), y, sample_weight)
     require_feasible(spec, data)
     # 2. Bind the kernel to the rows, at a precision that `tol` allows.
     is_warm = previous is not None and previous[1:] == (len(data.y), data.classes.tolist())

@@ -70,7 +70,7 @@ def training_set(
         require_room_for_pairs(len(classes), len(y))
     else:
         y = check_targets(y, len(X)) if spec.task == "regressor" else np.zeros(len(X))
-    hashes = data_hashes(X, y, weights, spec.settings.threads)
+    hashes = data_hashes(kernel.identifying(X), y, weights, spec.settings.threads)
     data = TrainingSet(X, kernel, y, weights, classes, by_class, hashes)
     if not spec.probability:
         return data

@@ -95,6 +95,16 @@ def test_bad_parameters(name, value):
         SVC(**{name: value}).fit(X, y)
 
 
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+@pytest.mark.parametrize("size", [5, 301])
+def test_a_bad_entry_of_a_gram_matrix_is_found_wherever_it_lies(value, word, size):
+    for row, column in (0, 0), (1, size - 1), (size - 2, 3), (size - 1, size - 1):
+        gram = np.eye(size)
+        gram[row, column] = value
+        with pytest.raises(ValueError, match=f"{word} at row {row}, column {column}"):
+            SVC(kernel="precomputed").fit(gram, np.arange(size) % 2)
+
+
 def test_misuse():
     with pytest.raises(fastsvm.NotFittedError):
         SVC().predict(X)
