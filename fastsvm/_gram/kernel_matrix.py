@@ -53,6 +53,8 @@ class KernelMatrix:
     cost = 0.5
     #: Whether a row alone costs about as little as a row in a batch.
     serves_single_rows = True
+    #: Whether samples are so unlike each other that most will be support vectors.
+    needs_most_rows = False
     #: The queries and columns of a block that stays in the CPU's caches.
     tile_shape: tuple[int, int] = 4, 1024
     #: Packed features for each column.

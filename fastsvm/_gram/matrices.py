@@ -167,7 +167,8 @@ class SparseMatrix(KernelMatrix):
         rare = self._rare_counts.sum() / max(len(X), 1)
         frequent = len(X.data) / max(len(X), 1) - rare
         self.cost = (0.4 + frequent / 20) * dtype.itemsize / 4 + self._vocabulary.overlap
-        self.tile_shape = (32, 1024) if rare < 4 else (96, 8192)
+        self.needs_most_rows = is_like_text = bool(rare >= 4)
+        self.tile_shape = (96, 8192) if is_like_text else (32, 1024)
 
     @property
     def features(self) -> Matrix | Narrow | None:

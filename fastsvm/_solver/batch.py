@@ -33,6 +33,7 @@ from fastsvm._solver.working_set import WorkingSet
 
 #: Smaller problems gain nothing from shrinking, and larger ones shrink to this share or less.
 _SHRINKS_FROM, _SHRINKS_BY = 512, 3
+_AHEAD_FROM = 512  # variables, whose tile takes long enough to repay waking threads
 
 _CONVERGED, _STALLED = int(Outcome.CONVERGED), int(Outcome.STALLED)
 _ROUNDS = 24  # of SMO and shrinking, after which a problem is not an easy one
@@ -45,7 +46,7 @@ class Batch:
         self, matrix: KernelMatrix, capacity: int, entries: int, settings: Settings
     ) -> None:
         self._matrix, self._settings = matrix, settings
-        whole = WorkingSet(matrix, capacity, entries)
+        whole = self._whole = WorkingSet(matrix, capacity, entries)
         room = capacity // _SHRINKS_BY if settings.shrinking and capacity >= _SHRINKS_FROM else 0
         shrunk = WorkingSet(matrix, room, entries) if room else whole
         self._space = _Workspace(
@@ -71,8 +72,18 @@ class Batch:
         noise = 5e-16 * float(np.abs(variables["linear_term"]).max())
         limit = 0 if monitor.out_of_time() else limit
         terms = _Terms(tol, aim * tol, drift * matrix.rounding, noise, limit)
-        _run_jobs(self._space, jobs, variables, terms)
+        loaded = self._load_ahead(jobs[0], variables) if matrix.needs_most_rows and limit else 0
+        _run_jobs(self._space, jobs, variables, terms, loaded)
         return jobs["outcome"].nonzero()[0].tolist()
+
+    def _load_ahead(self, job: Record, variables: np.ndarray) -> int:
+        """Compute all of a job's rows on all threads, unless they are few; return how many."""
+        rows = variables["row"][job["start"] : job["stop"]]
+        if not _AHEAD_FROM <= len(rows) < self._whole.tile.room:
+            return 0
+        self._whole.load(rows, None, slice(None), self._settings.threads)
+        job["cache_misses"], job["kernel_evaluations"] = len(rows), len(rows) ** 2
+        return len(rows)
 
 
 class _Terms(NamedTuple):
@@ -191,10 +202,13 @@ def _advance(job: Record, variables: np.ndarray, space: _Workspace, terms: _Term
 
 @jit
 def _run_jobs(
-    space: _Workspace, jobs: np.ndarray, all_variables: np.ndarray, terms: _Terms
+    space: _Workspace, jobs: np.ndarray, all_variables: np.ndarray, terms: _Terms, count: int
 ) -> None:
-    """Advance each job, unless it starts from one that is still far from its solution."""
-    tile, count = space.tile, 0
+    """Advance each job, unless it starts from one that is still far from its solution.
+
+    The tile comes loaded with `count` variables.
+    """
+    tile = space.tile
     for k in range(len(jobs)):
         job = jobs[k]
         job.outcome = _STALLED
@@ -210,6 +224,7 @@ def _run_jobs(
         for group in range(job.groups):
             make_feasible(variables, group, job.sum_1 if group else job.sum_0)
         _advance(job, variables, space, terms)
-        rows = job.cache_misses = item(tile.slots, len(tile.slots) - 1) - rows_before
+        rows = item(tile.slots, len(tile.slots) - 1) - rows_before
+        job.cache_misses += rows
         job.cache_hits = (2 * job.iterations - rows) * (2 * job.iterations > rows)
         job.kernel_evaluations += rows * count
