@@ -137,11 +137,11 @@ def measure_by_norms(
     _: int,
     dot_routine: int,
 ) -> None:
-    """|x - z|^2 = |x|^2 + |z|^2 - 2 x.z, which rounding must not make negative."""
+    """|x - z|^2 = |x|^2 + |z|^2 - 2 x.z, which rounding must not make negative. NaN stays NaN."""
     call(dot_routine, (box, query_box, ids, start, stop, out, np.int64(DOT), dot_routine))
     column_norms, query_norms = box[0].norms, query_box[0].norms
     for q in range(len(ids)):
         own = item(query_norms, (0, item(ids, q)))
         for c in range(start, stop, lanes(out)):
             both, place = load(column_norms, (0, c)) + own, (q, c - start)
-            store(out, place, maximum(fma(load(out, place), -2.0, both), 0.0))
+            store(out, place, maximum(0.0, fma(load(out, place), -2.0, both)))

@@ -25,3 +25,13 @@ def test_rows_a_hair_from_the_boundary_get_the_labels_of_float64(classes):
     rows = np.vstack([first, second])
     np.testing.assert_array_equal(model.predict(rows), one_by_one(rows))
     assert (model.predict(rows)[:1500] == 0).all()
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("features", [3, 20, 200])
+def test_values_beyond_float32_get_the_labels_of_float64(features, classes):
+    X, y = blobs(1500, features, classes, sep=0.1)
+    model, rows = SVC().fit(X, y), X.copy()
+    for k, value in enumerate([-3.4e38, 3.4e38, -1e39, 1e39, -1e150, 1e150] * 2):
+        rows[k, : 1 if k < 6 else features] = value
+    np.testing.assert_array_equal(model.predict(rows)[:12], model.predict(rows[:12]))
