@@ -94,11 +94,13 @@ PATHS = {
         "sector banking",
     ),
     "arrays as sparse rows": (
-        "_gram.matrices._SPARSE_FROM_SIZE",
+        "_gram.binding._SPARSE_FROM_SIZE",
         math.inf,
         "fit",
         "covtype-poly covtype-large-c",
     ),
+    "levels on a grid": ("_gram.grid._FROM_WIDTH", math.inf, "fit", "fashion fashion-tops"),
+    "a text problem's rows ahead": ("_solver.batch._AHEAD_FROM", math.inf, "fit", "reuters"),
     "float32 predictions": (
         "_model.kernel_model._ROUGH_FROM_ENTRIES",
         math.inf,

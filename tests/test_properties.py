@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse
 
 from fastsvm import ConvergenceWarning, GridSearch
-from fastsvm._gram import kernel_matrix, matrices
+from fastsvm._gram import binding, kernel_matrix
 from fastsvm._solver import driver, working_set
 from tests.reference import MACHINES, data_for, kkt_gap, machine, values
 
@@ -105,7 +105,7 @@ def miniature(monkeypatch):
     """Send a few hundred rows down the paths of tens of thousands."""
     monkeypatch.setattr(working_set, "_TILE_BYTES", 2**15)
     monkeypatch.setattr(driver, "LARGE", 150)
-    monkeypatch.setattr(matrices, "_FLOAT32_FROM_ROWS", 50)
+    monkeypatch.setattr(binding, "_FLOAT32_FROM_ROWS", 50)
     monkeypatch.setattr(kernel_matrix, "_WIDENED_VALUES", 2**15)
 
 

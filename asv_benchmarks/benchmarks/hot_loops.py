@@ -4,7 +4,7 @@ import numpy as np
 
 from fastsvm import kernels
 from fastsvm._data.checks import check_matrix
-from fastsvm._gram import layout, matrices
+from fastsvm._gram import binding, layout
 from fastsvm._solver import formulations, row_cache, smo, working_set
 
 from . import common, workloads
@@ -23,7 +23,7 @@ class QuickKernelRows(_HotLoop):
     def setup(self, features, precision):
         shape = (5000, 2, 2.0, 30) if features == "sparse" else (int(features), 2, 2.0)
         X = check_matrix(workloads.generate(workloads.Shape(1024, *shape)).X)
-        bound = matrices.bind(kernels.RBF()._formula(), X, np.dtype(precision))
+        bound = binding.bind(kernels.RBF()._formula(), X, np.dtype(precision))
         self.columns, self.ids = bound.columns(np.arange(1024) % len(X)), np.arange(48)
         self.out = np.empty((48, 1040), precision)
         self.time_batch()
@@ -55,7 +55,7 @@ class QuickSmoStep(_HotLoop):
 
     def setup(self, count):
         random, rows = np.random.RandomState(0), np.arange(count)
-        bound = matrices.bind(kernels.RBF(0.3)._formula(), random.randn(count, 3), matrices.FLOAT32)
+        bound = binding.bind(kernels.RBF(0.3)._formula(), random.randn(count, 3), binding.FLOAT32)
         self.working_set = working_set.WorkingSet(bound, count)
         self.working_set.load(rows)
         y = np.sign(random.randn(count))

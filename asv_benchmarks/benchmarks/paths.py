@@ -76,6 +76,13 @@ def fit_tiny():
 
 
 @_path
+def fit_pixels():
+    (X, y, *_), model = generate(Shape(1200, 400, 2, 2.0)), fastsvm.SVC(C=10, gamma=1, n_jobs=1)
+    X = np.rint(X * 500) / 500
+    return lambda: model.fit(X, y)
+
+
+@_path
 def fit_narrow(n_jobs=1):
     (X, y, *_), model = terrain(9000), fastsvm.SVC(C=32, gamma=32, n_jobs=n_jobs)
     return lambda: model.fit(X, y)

@@ -52,6 +52,7 @@ def _kernels() -> None:
     for tol in _FLOAT32_TOL, _FLOAT64_TOL:
         SVC(kernel=composed, tol=tol).fit(_sparse(X), y).predict(X)
         SVC(kernel=composed, tol=tol).fit(X, y)
+    SVC().fit(np.tile(X.round(), 2), y)
     SVC(kernel="precomputed").fit(composed(X), y)
     SVC(kernel=kernels.Compiled(lambda x, z: x[0] * z[0])).fit(X, y)
     SVC(kernel="linear").fit(_sparse(X), y).predict(_sparse(X))

@@ -41,7 +41,7 @@ class KernelMatrix:
 
     X: Samples
     formula: Formula = LINEAR
-    dtype = FLOAT64
+    dtype: np.dtype = FLOAT64
     # Bound as methods, these would keep their matrix alive in the cache of addresses.
     pack_routine: Any = staticmethod(pack_ids)
     measure_routine: Any = staticmethod(measure_stored)
@@ -106,13 +106,16 @@ class KernelMatrix:
         tile = aligned_empty(height * self.depth * stride, self.dtype).reshape(-1, stride)
         return tile, height, span
 
-    def _bind(self, samples: Encoded) -> None:
-        """End a constructor, by building all that holds an address before any thread can ask."""
+    def _bind(self, samples: Encoded, steps: Formula = ()) -> None:
+        """End a constructor, by building all that holds an address before any thread can ask.
+
+        `steps` stand in for the formula, if the samples are in other units than X.
+        """
         self.samples = samples
         self.box = layout.boxed(samples, self.dtype)
         #: How many rows of scratch the computation of one row needs.
         self.depth = stack_depth(self.formula)
-        rows = [self._linked(step) for step in self.formula]
+        rows = [self._linked(step) for step in steps or self.formula]
         #: The formula with the addresses of its routines.
         self.program = np.array(rows, layout.STEP)
 

@@ -1,4 +1,4 @@
-"""A kernel bound to dense, sparse or stored data at one precision, and the choice among them."""
+"""A kernel bound to dense, sparse or stored data at one precision."""
 
 from __future__ import annotations
 
@@ -23,24 +23,30 @@ from fastsvm._gram.layout import (
     Encoded,
     Postings,
 )
-from fastsvm._gram.sparse import CANCELLATION, Vocabulary, measure_sparse, pack_sparse
+from fastsvm._gram.sparse import Vocabulary, measure_sparse, pack_sparse
 from fastsvm._gram.symmetry import largest_entry
 from fastsvm._runtime.once import built_once
 
 _NORMS_FROM_WIDTH = 8  # below this, subtracting directly costs no more
 _NORMS_UP_TO_EXPONENT = 16.0  # of gamma |x|^2, beyond which the norms cancel too many digits
 _BATCHES_FROM_WIDTH = 96  # beyond this, one row at a time is bound by loading the panels
-_DENSE_FROM_SHARE = 0.3  # of non-zeros, in sparse input
-_SPARSE_UP_TO_SHARE, _SPARSE_FROM_WIDTH, _SPARSE_FROM_SIZE = 0.25, 24, 2**16  # for dense input
-_MOST_CUSTOM_VALUES = 2**27  # a gigabyte of float64, made dense from sparse rows
 _SPARE_BYTES = 2**25  # a third of what a fit may use beside its cache and twice its input
-_FLOAT32_FROM_ROWS = 400  # below this, making the copy costs more than it saves
-_FLOAT32_FROM_TOL = 5e-5  # below this, the check in float64 would nearly always fail
 
 
-def _squares(X: np.ndarray) -> np.ndarray:
+def squares(X: np.ndarray) -> np.ndarray:
+    """Return |x|^2 for each row."""
     with np.errstate(over="ignore"):
         return np.einsum("ij,ij->i", X, X)
+
+
+def by_norms(formula: Formula, largest_square: float) -> Formula:
+    """Turn squared distances into dot products where that loses few digits."""
+    return tuple(
+        step._replace(operation=layout.SQUARED_BY_NORMS)
+        if is_radial(formula, k) and -formula[k + 1].scale * largest_square <= _NORMS_UP_TO_EXPONENT
+        else step
+        for k, step in enumerate(formula)
+    )
 
 
 def _surplus_bytes(matrix: KernelMatrix) -> int:
@@ -71,7 +77,7 @@ class DenseMatrix(KernelMatrix):
         self._working = self._rounded(X)
         self._given_formula = formula
         if X.shape[1] >= _NORMS_FROM_WIDTH and len(X):
-            self.formula = self._by_norms(formula)
+            self.formula = by_norms(formula, float(self.squared_norms.max()))
         norms = None if self.formula == formula else self.squared_norms.astype(dtype)[None]
         self._bind(layout.dense_samples(self._working, norms))
         self.reads_in_place = dtype == FLOAT64 and norms is None
@@ -85,16 +91,6 @@ class DenseMatrix(KernelMatrix):
                 np.subtract(as_dense(X[run]), self._origin, out=out[run], casting="same_kind")
         return out
 
-    def _by_norms(self, formula: Formula) -> Formula:
-        """Turn squared distances into dot products where that loses few digits."""
-        largest = float(self.squared_norms.max())
-        return tuple(
-            step._replace(operation=layout.SQUARED_BY_NORMS)
-            if is_radial(formula, k) and -formula[k + 1].scale * largest <= _NORMS_UP_TO_EXPONENT
-            else step
-            for k, step in enumerate(formula)
-        )
-
     @property
     def features(self) -> Matrix | Narrow | None:
         return self.X if self.formula == LINEAR else None
@@ -104,11 +100,11 @@ class DenseMatrix(KernelMatrix):
 
     def encode(self, X: Matrix) -> Encoded:
         X = self._rounded(X)
-        return layout.dense_samples(X, _squares(X)[None] if self.samples.norms.size else None)
+        return layout.dense_samples(X, squares(X)[None] if self.samples.norms.size else None)
 
     @built_once
     def squared_norms(self) -> np.ndarray:
-        return _squares(self._working).astype(FLOAT64)
+        return squares(self._working).astype(FLOAT64)
 
     def _amplification(self) -> float:
         products = measures(self.formula) & {layout.DOT, layout.SQUARED_BY_NORMS}
@@ -257,53 +253,3 @@ class StoredCopy(StoredMatrix):
 
     def _in_float64(self, ids: slice | np.ndarray) -> KernelMatrix:
         return self._original._in_float64(ids)
-
-
-def _is_better_sparse(X: Matrix | Narrow) -> bool:
-    """Whether X is mostly zeros. An array must also be large, and lose few digits to its norms."""
-    if isinstance(X, Csr):
-        return len(X.data) < _DENSE_FROM_SHARE * X.shape[0] * X.shape[1]
-    if X.shape[0] * X.shape[1] < _SPARSE_FROM_SIZE or X.shape[1] < _SPARSE_FROM_WIDTH:
-        return False
-    sample = X[:: len(X) // 128 + 1]
-    if np.count_nonzero(sample) > _SPARSE_UP_TO_SHARE * sample.size:
-        return False
-    first, second = sample[: len(sample) // 2], sample[::-1][: len(sample) // 2]
-    with np.errstate(over="ignore", invalid="ignore"):
-        norms = _squares(first) + _squares(second)
-        cancels = _squares(first - second) < 8 * CANCELLATION * norms
-    return int(np.count_nonzero(cancels)) <= len(first) // 16
-
-
-def bind_in_float32(formula: Formula, X: Matrix | Narrow) -> KernelMatrix:
-    """As `bind`, in float32 if the kernel's constants and values lie well within its range."""
-    if not all(1e-15 < abs(step.scale or 1) < 1e15 for step in formula):
-        return bind(formula, X, FLOAT64)
-    matrix = bind(formula, X, FLOAT32)
-    return matrix if 1e-4 < matrix.largest_norm < 1e4 and matrix.rounding < np.inf else matrix.exact
-
-
-def bind(formula: Formula, X: Matrix | Narrow, dtype: np.dtype) -> KernelMatrix:
-    """Choose the matrix that computes `formula` on `X` fastest, whichever layout it came in."""
-    size = X.shape[0] * X.shape[1]
-    if layout.CUSTOM in measures(formula):
-        if isinstance(X, Csr) and size > max(_MOST_CUSTOM_VALUES, 4 * len(X.data)):
-            raise ValueError(
-                f"A Compiled kernel takes dense rows, and sparse X of shape {X.shape} is too large "
-                "to make dense. Use a built-in kernel, or a Python callable on sparse blocks."
-            )
-        return CustomMatrix(formula, as_dense(X), FLOAT64)
-    if _is_better_sparse(X):
-        return SparseMatrix(formula, as_csr(X), dtype)
-    return DenseMatrix(formula, X, dtype)
-
-
-def bind_for_fit(
-    formula: Formula, X: Matrix | Narrow, tol: float, largest_box: float
-) -> KernelMatrix:
-    """Bind in float32 if the problem is large enough to gain, and `tol` allows the rounding."""
-    if len(X) >= _FLOAT32_FROM_ROWS and tol >= _FLOAT32_FROM_TOL and largest_box < np.inf:
-        matrix = bind_in_float32(formula, X)
-        is_tame = matrix.rounding * matrix.largest_norm * largest_box < 10 * tol
-        return matrix if is_tame else matrix.exact
-    return bind(formula, X, FLOAT64)

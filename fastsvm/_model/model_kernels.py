@@ -21,15 +21,11 @@ from fastsvm._data.given import (
 )
 from fastsvm._data.matrix import Csr, MatrixLike, Samples, as_dense, dense_columns, plain
 from fastsvm._data.statistics import distant_origin, variance
+from fastsvm._gram.binding import bind, bind_for_fit, bind_in_float32
 from fastsvm._gram.formula import is_surely_definite, measures
 from fastsvm._gram.kernel_matrix import FLOAT64, KernelMatrix
 from fastsvm._gram.layout import CUSTOM, DOT
-from fastsvm._gram.matrices import (
-    StoredMatrix,
-    bind,
-    bind_for_fit,
-    bind_in_float32,
-)
+from fastsvm._gram.matrices import StoredMatrix
 from fastsvm._gram.narrow import may_be_narrow, narrowed
 from fastsvm._gram.near_expansion import NearExpansion
 from fastsvm._gram.python_kernel import PythonMatrix

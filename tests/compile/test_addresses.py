@@ -9,8 +9,8 @@ from numba.core.errors import TypingError
 
 from fastsvm import kernels as K
 from fastsvm._gram import layout
+from fastsvm._gram.binding import bind
 from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64
-from fastsvm._gram.matrices import bind
 
 X = np.random.RandomState(0).randn(64, 3)
 IDS, OUT = np.arange(4), np.zeros((4, 64))

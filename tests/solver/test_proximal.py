@@ -7,8 +7,8 @@ import scipy.sparse
 import fastsvm
 from fastsvm import SVC
 from fastsvm import kernels as K
+from fastsvm._gram.binding import bind
 from fastsvm._gram.kernel_matrix import FLOAT64
-from fastsvm._gram.matrices import bind
 from fastsvm._gram.nystrom import nystrom_features
 from fastsvm._solver.problem import VARIABLE, Problem, Work
 from fastsvm._solver.proximal import Proximal

@@ -10,8 +10,8 @@ from fastsvm import SVC, SVR
 from fastsvm import kernels as K
 from fastsvm._data.checks import check_matrix
 from fastsvm._gram import kernel_matrix
+from fastsvm._gram.binding import bind
 from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64
-from fastsvm._gram.matrices import bind
 from fastsvm._model import model_kernels
 from fastsvm._runtime.monitor import Monitor, Outcome
 from fastsvm._solver import certificate, newton, proximal, selection, smo

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from fastsvm import kernels
+from fastsvm._gram.binding import bind
 from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64
 from fastsvm._gram.layout import whole_strips
-from fastsvm._gram.matrices import bind
 from fastsvm._solver.row_cache import HeldRows
 from fastsvm._solver.selection import _in_their_seats
 from fastsvm._solver.working_set import LastingSet

@@ -1,0 +1,46 @@
+"""Integer dot products, in vectors that have the type of float32 but only borrow its 32 bits."""
+
+from __future__ import annotations
+
+from llvmlite import ir
+from numba.core import types
+from numba.core.typing import Context
+from numba.extending import intrinsic
+
+from fastsvm._compile.simd import INT32, Typed, Vector, lanewise
+
+
+def _as_integers(builder: ir.IRBuilder, value: ir.Value, bits: int) -> ir.Value:
+    return builder.bitcast(value, ir.VectorType(ir.IntType(bits), value.type.count * 32 // bits))
+
+
+def _emit_pair_products(
+    builder: ir.IRBuilder, a: ir.Value, b: ir.Value, total: ir.Value
+) -> ir.Value:
+    """LLVM recognises this pattern as x86's `pmaddwd`."""
+    count = total.type.count
+    wide = ir.VectorType(INT32, 2 * count)
+    products = builder.mul(*(builder.sext(_as_integers(builder, v, 16), wide) for v in (a, b)))
+    picks = (ir.VectorType(INT32, count)([*range(k, 2 * count, 2)]) for k in (0, 1))
+    sums = builder.add(*(builder.shuffle_vector(products, products, pick) for pick in picks))
+    return builder.bitcast(builder.add(_as_integers(builder, total, 32), sums), total.type)
+
+
+@intrinsic
+def add_pair_products(typing: Context, a: types.Type, b: types.Type, total: types.Type) -> Typed:
+    """total + a[0] b[0] + a[1] b[1] in each lane, which holds one int32 or two int16."""
+    return lanewise(_emit_pair_products, a, b, total)
+
+
+@intrinsic
+def as_int16(typing: Context, whole: types.Type) -> Typed:
+    """The same whole numbers, which must fit, as a true vector of int16."""
+    narrow = ir.VectorType(ir.IntType(16), whole.count)
+    result = Vector(types.int16, whole.count)
+    return result(whole), lambda _, builder, __, values: builder.fptosi(values[0], narrow)
+
+
+@intrinsic
+def counted(typing: Context, total: types.Type) -> Typed:
+    """The int32 in each lane as a true float32."""
+    return lanewise(lambda builder, v: builder.sitofp(_as_integers(builder, v, 32), v.type), total)

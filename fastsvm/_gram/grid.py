@@ -1,0 +1,186 @@
+"""Wide rows whose values are whole multiples of one step, as pixels and counts are.
+
+Two such *levels* fit where one float32 would, and x86 multiplies and adds pairs of them in one
+instruction. So their dot products take less time and memory, and are no less exact.
+"""
+
+from __future__ import annotations
+
+import math
+import platform
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsvm._compile.jit import inline, jit, routine
+from fastsvm._compile.memory import item, load, load_abreast, load_like, store, zeros_abreast
+from fastsvm._compile.pairs import add_pair_products, as_int16, counted
+from fastsvm._compile.simd import (
+    Lanes,
+    fma,
+    lane_numbers,
+    lane_sum,
+    lanes,
+    maximum,
+    minimum,
+    splat,
+    where,
+)
+from fastsvm._data.matrix import Matrix, Narrow, as_dense, read_only, runs
+from fastsvm._gram.dense import pack_dense
+from fastsvm._gram.formula import Formula, Step, amplification, measures
+from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64, KernelMatrix
+from fastsvm._gram.layout import (
+    CUSTOM,
+    DOT,
+    POWER,
+    SQUARED_BY_NORMS,
+    Encoded,
+    EncodedBox,
+    PackingBox,
+    dense_samples,
+)
+from fastsvm._gram.matrices import DenseMatrix, by_norms, squares
+
+_FROM_WIDTH = 128  # with fewer features, the products are too small a part of an entry's time
+_MOST_LEVEL, _RUN = 4095, 64  # so that the sum over a run of pairs stays within int32
+_ROUNDER = 1.5 * 2**52  # adding it rounds a float64 to a whole number
+_HAS_INSTRUCTION = platform.machine().lower() in ("x86_64", "amd64")
+
+
+class Grid(NamedTuple):
+    """The points `origin + step * level`, and how many steps from one a row may lie."""
+
+    origin: np.ndarray
+    step: float
+    slack: float
+
+    def encode(self, X: Matrix | Narrow) -> Encoded:
+        """Return the rows as pairs of levels. The norm of one that is off the grid is NaN."""
+        count, width = X.shape
+        levels, norms = np.zeros((count, width + width % 2), np.int16), np.empty(count, FLOAT32)
+        for run in runs(X):
+            _find_levels(read_only(as_dense(X[run])), self, levels[run], norms[run])
+        return dense_samples(levels.view(FLOAT32), norms[None])
+
+
+@jit
+def _find_levels(X: np.ndarray, grid: Grid, levels: np.ndarray, norms: np.ndarray) -> None:
+    """Implement `Grid.encode`. A row's last vector overlaps its neighbour."""
+    width, inverse = X.shape[1], 1 / grid.step
+    for row in range(len(X)):
+        norm = miss = splat(X, 0.0)
+        for left in range(0, width, lanes(X)):
+            k = left if left + lanes(X) < width else width - lanes(X)
+            steps = (load(X, (row, k)) - load(grid.origin, k)) * inverse
+            whole = (minimum(maximum(steps, -_MOST_LEVEL), _MOST_LEVEL) + _ROUNDER) - _ROUNDER
+            store(levels, (row, k), as_int16(whole))
+            miss = fma(steps - whole, steps - whole, miss)
+            norm = fma(where(lane_numbers(X) < left - k, 0.0, whole), whole, norm)
+        norms[row] = lane_sum(norm) if lane_sum(miss) <= grid.slack * grid.slack else np.nan
+
+
+def _likely_grid(sample: np.ndarray, is_movable: bool) -> Grid | None:
+    """Return the grid that the values suggest: about the rows' middle, or else about zero."""
+    values = np.unique(sample[:, :: 1 + sample.shape[1] // 256])
+    span = float(values[-1]) - float(values[0])
+    least = float(np.diff(values).min()) if 1e-12 < span < 1e12 else 0.0
+    if not span < (2 * _MOST_LEVEL + 1) * least:
+        return None
+    step = span / round(span / least)
+    middle = values[0] + step * np.rint((sample.mean(axis=0) - values[0]) / step)
+    origin = middle if is_movable else np.zeros(len(middle))
+    # Rounding to float32 moves a row about as far, which `amplification` allows for.
+    radius = min(math.sqrt(squares(sample - origin).max()) / step, 1e5)
+    return Grid(origin, step, float(np.finfo(FLOAT32).eps) * radius)
+
+
+@inline
+def _store_run(out: np.ndarray, q: int, last: int, column: int, first: int, sums: Lanes) -> None:
+    """Add a run's sums to those of the pairs before `first`, unless row q is past the last."""
+    if q <= last:
+        value = counted(sums)
+        store(out, (q, column), value + load_like(out, (q, column), value) if first else value)
+
+
+@inline
+def _row_start(ids: np.ndarray, q: int, width: int) -> int:
+    return item(ids, q if q < len(ids) else 0) * width
+
+
+@routine
+def measure_levels(
+    box: PackingBox,
+    query_box: EncodedBox,
+    ids: np.ndarray,
+    start: int,
+    stop: int,
+    out: np.ndarray,
+    _measure: int,
+    _argument: int,
+) -> None:
+    """Fill `out` as `layout.fill` does, with dot products of levels, four rows at a time."""
+    panels, values, width = box[0].panels, query_box[0].values, query_box[0].width
+    step, last = lanes(out), len(ids) - 1
+    for column in range(start, stop, lanes(zeros_abreast(out))):
+        for q in range(0, len(ids), 4):
+            i, j = _row_start(ids, q, width), _row_start(ids, q + 1, width)
+            m, n = _row_start(ids, q + 2, width), _row_start(ids, q + 3, width)
+            for first in range(0, width, _RUN):
+                a = b = c = d = zeros_abreast(out)
+                for k in range(first, first + _RUN if first + _RUN < width else width):
+                    z = load_abreast(panels, column * width + k * step, width * step, a)
+                    a = add_pair_products(z, item(values, i + k), a)
+                    b = add_pair_products(z, item(values, j + k), b)
+                    c = add_pair_products(z, item(values, m + k), c)
+                    d = add_pair_products(z, item(values, n + k), d)
+                _store_run(out, q, last, column - start, first, a)
+                _store_run(out, q + 1, last, column - start, first, b)
+                _store_run(out, q + 2, last, column - start, first, c)
+                _store_run(out, q + 3, last, column - start, first, d)
+
+
+class GridMatrix(KernelMatrix):
+    """Rows on a grid, under a kernel that needs only their dot products."""
+
+    pack_routine = staticmethod(pack_dense)
+    measure_routine = staticmethod(measure_levels)
+    dtype: np.dtype = FLOAT32
+    serves_single_rows, tile_shape = False, (48, 256)
+
+    def __init__(self, formula: Formula, X: Matrix | Narrow, grid: Grid, samples: Encoded) -> None:
+        self.X, self._given_formula, self._grid = X, formula, grid
+        self.panel_width, self.cost = samples.width, 0.4 + samples.width / 32
+        self.squared_norms = samples.norms[0].astype(FLOAT64) * grid.step**2
+        self.formula = by_norms(formula, float(self.squared_norms.max()))
+        to_units = (Step(POWER, grid.step**2, 0.0, 1),)
+        scaled = ((step, *to_units * (step.operation <= CUSTOM)) for step in self.formula)
+        self._bind(samples, sum(scaled, ()))
+
+    def encode(self, X: Matrix) -> Encoded:
+        assert DOT not in measures(self.formula)  # only by its norm does a stray row give NaN
+        return self._grid.encode(X)
+
+    def _amplification(self) -> float:
+        radius = math.sqrt(self.squared_norms.max())
+        return amplification(self.formula, radius, self.X.shape[1], by_norms=False)
+
+    def _in_float64(self, ids: slice | np.ndarray) -> KernelMatrix:
+        return DenseMatrix(self._given_formula, self.X[ids], FLOAT64)
+
+
+def bind_on_grid(formula: Formula, X: Matrix | Narrow) -> GridMatrix | None:
+    """Return a matrix of X's levels, if all its rows have them and that is faster."""
+    if X.shape[1] < _FROM_WIDTH or not len(X) or not _HAS_INSTRUCTION:
+        return None
+    sample = as_dense(X[np.arange(0, len(X), len(X) // 16 + 1)])
+    with np.errstate(over="ignore", invalid="ignore"):
+        grid = _likely_grid(sample, DOT not in measures(formula))
+    if grid is None:
+        return None
+    for rows in sample, X:
+        samples = grid.encode(rows)
+        largest = float(samples.norms.max()) * grid.step**2
+        if math.isnan(largest) or measures(by_norms(formula, largest)) - {DOT, SQUARED_BY_NORMS}:
+            return None
+    return GridMatrix(formula, X, grid, samples)
