@@ -12,7 +12,7 @@ from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.layout import STRIP, Evaluator, Scratch, fill, whole_strips
 from fastsvm._runtime.threads import run_tasks
 
-_BAND = 3 * STRIP  # rows of one task: a multiple of every tile's height
+_BAND = 96  # rows of one task: a multiple of every tile's height, yet with a short diagonal
 _COUNTING = np.arange(STRIP)
 
 
