@@ -53,6 +53,8 @@ _fit("fit-tiny-classes", Shape(400, 16, 80, 4.0), "SVC", gamma=1)
 _fit("fit-wide-classes", Shape(1000, 64, 30, 2.0), "SVC", gamma=1, cache_size=2)
 _fit("fit-python-kernel", Shape(500, 8, 3, 2.0), "SVC", kernel=lambda A, B: (1 + A @ B.T) ** 2)
 _fit("linear-svc-l1", _TEXT, "LinearSVC", penalty="l1", random_state=0)
+_fit("linear-svc-tall", Shape(9000, 2500, 2, 2.0, 30), "LinearSVC", C=10, random_state=0)
+_fit("linear-svr-tiny", Shape(200, 2, 0, 2.0), "LinearSVR", C=0.1, random_state=0)
 _fit("linear-svc-tiny", Shape(160, 4, 8, 2.0), "LinearSVC", random_state=0)
 
 

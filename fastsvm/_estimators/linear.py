@@ -31,7 +31,9 @@ from fastsvm._linear.primal import descend_primal
 from fastsvm._linear.progress import Progress
 from fastsvm._model.streaming import only_column
 from fastsvm._parameters import BOOLEAN, POSITIVE, one_of, with_constructor
+from fastsvm._runtime.cores import thread_count
 
+_TALL = 3  # rows for each feature, from which Newton's method wins even with many features
 _DUAL_PASSES = 30  # the work, in passes over the data, after which Newton's method finishes
 
 
@@ -50,16 +52,18 @@ class PenalisedIntercept(LinearMachine):
         if is_unsupported:
             raise ValueError(f"Unsupported set of arguments: {combination} cannot be combined.")
 
-    def _minimise(self, design: Design, loss: Loss, progress: Progress, seed: int) -> None:
+    def _minimise(
+        self, design: Design, loss: Loss, progress: Progress, seed: int, threads: int
+    ) -> None:
         coef = None
         progress.finish_exactly_if_tiny(design.count * design.size)
-        is_wide = design.size > min(design.count, 2000)
+        is_wide = design.size > min(design.count, max(2000, design.count // _TALL))
         starts_in_dual = (is_wide or not loss.is_smooth) if self.dual == "auto" else self.dual
         if starts_in_dual:
-            passes = _DUAL_PASSES * (10 if design.size > 2000 else 1)
+            passes = _DUAL_PASSES * (10 if is_wide or design.size > 2000 else 1)
             coef = descend_dual(design, loss, progress, seed, passes, progress.remaining * 2 // 3)
         if coef is None or progress.outcome is None:
-            descend_primal(design, loss, progress, Newton(design), coef)
+            descend_primal(design, loss, progress, Newton(design, threads), coef)
 
     def _keep(self, X: MatrixLike, design: Design, weights: np.ndarray, attributes: State) -> None:
         intercept: Any = 0.0
@@ -135,15 +139,19 @@ class LinearSVC(PenalisedIntercept, Classifier):
         self, design: Design, codes: np.ndarray, price: np.ndarray, by_class: np.ndarray
     ) -> tuple[np.ndarray, State]:
         is_binary = len(by_class) == 2
+        problems = len(by_class) - is_binary
+        threads = thread_count(self.n_jobs) // problems or 1
 
         def solve(k: int, progress: Progress, seed: int) -> None:
             is_own = codes == k + is_binary
             factors = by_class[codes] if is_binary else np.where(is_own, by_class[k], 1.0)
             loss = Loss.of(np.where(is_own, 1.0, -1.0), price * factors, self.loss != "hinge")
-            descend = descend_lasso if self.penalty == "l1" else self._minimise
-            descend(design, loss, progress, seed)
+            if self.penalty == "l1":
+                descend_lasso(design, loss, progress, seed)
+            else:
+                self._minimise(design, loss, progress, seed, threads)
 
-        return self._solve_each(design.X, len(by_class) - is_binary, design.size, solve)
+        return self._solve_each(design.X, problems, design.size, solve)
 
     def _jointly(
         self, design: Design, codes: np.ndarray, price: np.ndarray, by_class: np.ndarray
@@ -241,7 +249,7 @@ class LinearSVR(PenalisedIntercept, Regressor):
         loss = Loss.of(check_targets(y, design.count), price, is_squared, self.epsilon)
 
         def solve(_: int, progress: Progress, seed: int) -> None:
-            self._minimise(design, loss, progress, seed)
+            self._minimise(design, loss, progress, seed, thread_count(self.n_jobs))
 
         planes, attributes = self._solve_each(design.X, 1, design.size, solve)
         self._keep(X, design, planes[0], attributes)

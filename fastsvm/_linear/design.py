@@ -11,11 +11,12 @@ from fastsvm._compile.memory import item, load, prefetch, store
 from fastsvm._compile.simd import fma, lane_sum, lanes, splat
 from fastsvm._data.matrix import Csr, Matrix, as_dense, read_only, runs, stored_values
 from fastsvm._runtime.once import built_once
-from fastsvm._runtime.threads import checkpoint
+from fastsvm._runtime.threads import checkpoint, run_tasks
 
 #: Weights are dense vectors, so their number is limited.
 MOST_FEATURES = 2**28
 _DENSE_FROM_SHARE = 0.4  # of non-zeros, from which whole vectors beat indexed entries
+_PART_VALUES, _MOST_PARTS = 2**18, 16  # for a thread, each of which adds a vector to sum
 _GRAM_CHUNK = 2**20  # values copied for one BLAS call: enough for its full rate
 
 
@@ -70,7 +71,9 @@ def add(table: Table, row: int, factor: float, w: np.ndarray) -> None:
 def prefetch_row(table: Table, row: int) -> None:
     """Ask for the start of a row that a random order will soon reach."""
     start, stop = item(table.indptr, row), item(table.indptr, row + 1)
-    for k in range(start, stop if stop < start + 32 else start + 32, 8):
+    last = stop - 1 if stop < start + 64 else start + 63
+    for first in range(start, last + 8 if start < stop else 0, 8):
+        k = first if first < last else last  # a row seldom begins where a cache line does
         prefetch(table.values, k)
         if len(table.indices):
             prefetch(table.indices, k)
@@ -179,11 +182,22 @@ class Design:
         _combine(self.table, coef, out)
         return out
 
-    def curve(self, rows: np.ndarray, weights: np.ndarray, v: np.ndarray) -> np.ndarray:
-        """Return X' diag(weights) X v, where only `rows` have weight."""
-        out = np.zeros(self.size)
-        _curve(self.table, rows, weights, v, out)
-        return out
+    def curve(
+        self, rows: np.ndarray, weights: np.ndarray, v: np.ndarray, threads: int
+    ) -> np.ndarray:
+        """Return X' diag(weights) X v, where only `rows` have weight.
+
+        The parts that threads take do not depend on their number, so neither do the bits.
+        """
+        values = len(self.table.values) * len(rows) // self.count
+        count = min(_MOST_PARTS, values // max(_PART_VALUES, 16 * self.size) // 2 * 2) or 1
+        share, out = len(rows) // count + 1, np.zeros((count, self.size))
+
+        def add_part(k: int) -> None:
+            _curve(self.table, rows[k * share :][:share], weights, v, out[k])
+
+        run_tasks(add_part, range(count), threads)
+        return out.sum(axis=0)
 
     def squares(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return |x|^2 for the rows with weight, and the diagonal of X' diag(weights) X."""
@@ -201,7 +215,8 @@ class Design:
         gram, rows = np.zeros((self.size, self.size)), np.flatnonzero(weights)
         if isinstance(self.X, Csr):
             _sparse_gram(self.table, rows, weights, gram)
-            gram += np.tril(gram, -1).T
+            gram = gram + gram.T
+            gram.flat[:: self.size + 1] /= 2
         else:
             step = 1 + _GRAM_CHUNK // self.size
             for sign in 1.0, -1.0:  # as A'A, BLAS does half the work

@@ -8,7 +8,6 @@ import numpy as np
 
 from fastsvm._linear.design import Design
 from fastsvm._linear.loss import inner
-from fastsvm._runtime.threads import checkpoint
 
 _MOST_EXPLICIT_FEATURES = 2000  # a Hessian of 32 MB, solved in a fraction of a second
 _MOST_CONJUGATE_STEPS = 400  # after which a new Newton step gains more than going on
@@ -22,8 +21,8 @@ class Newton:
     to how the features are scaled or correlated.
     """
 
-    def __init__(self, design: Design) -> None:
-        self._design = design
+    def __init__(self, design: Design, threads: int = 1) -> None:
+        self._design, self._threads = design, threads
         self._hessian: np.ndarray | None = None
         self._curvature = np.zeros(design.count)
 
@@ -70,8 +69,7 @@ class Newton:
         search = scale * residual
         size, decrease = inner(residual, search), 0.0
         for step in range(1, steps + 1):
-            checkpoint()
-            curved = search + self._design.curve(rows, curvature, search)
+            curved = search + self._design.curve(rows, curvature, search, self._threads)
             length = size / inner(search, curved) if size else 0.0
             direction += length * search
             residual -= length * curved

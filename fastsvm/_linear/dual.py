@@ -7,12 +7,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastsvm._compile.jit import inline, unrolled
+from fastsvm._compile.jit import inline, jit, unrolled
 from fastsvm._compile.memory import item, prefetch, store
 from fastsvm._linear.design import Design, Table, add, dot, prefetch_row
 from fastsvm._linear.loss import Loss, best_coefficient, inner, total_loss
 from fastsvm._linear.progress import Progress
 from fastsvm._linear.shuffle import shuffle, swap
+
+#: The values of X that a sweep passes in about the time that Newton's method spends in Python. So
+#: many are always worth trying, and make one compiled call. A visit costs as much as some more.
+_CHEAP_VALUES, _VISIT_VALUES = 500_000, 25
 
 
 @inline
@@ -25,7 +29,7 @@ def _violation(loss: Loss, row: int, coef: float, slope: float) -> float:
     return up if up > down else down
 
 
-@unrolled
+@inline
 def _sweep(
     table: Table,
     loss: Loss,
@@ -45,11 +49,11 @@ def _sweep(
     count, k, worst, gap = len(active), 0, 0.0, 0.0
     while k < count:
         row = item(active, k)
-        if k + 8 < count:
-            prefetch_row(table, item(active, k + 3))
-            prefetch(table.indptr, item(active, k + 8))
+        if k + 16 < count:
+            prefetch_row(table, item(active, k + 6))
+            prefetch(table.indptr, item(active, k + 16))
             for array in coef, squared_norms, loss.target, loss.softness, loss.lower, loss.upper:
-                prefetch(array, item(active, k + 8))
+                prefetch(array, item(active, k + 16))
         old, softness, norm = item(coef, row), item(loss.softness, row), item(squared_norms, row)
         residual = item(loss.target, row) - dot(table, row, w)
         violation = _violation(loss, row, old, residual - softness * old)
@@ -67,6 +71,29 @@ def _sweep(
     return count, worst, gap / 2
 
 
+@unrolled
+def _sweeps(
+    problem: tuple[Table, Loss, np.ndarray],
+    active: np.ndarray,
+    worst: float,
+    random: np.ndarray,
+    coef: np.ndarray,
+    w: np.ndarray,
+    enough: float,
+    most_sweeps: int,
+) -> tuple[int, int, int, float, float]:
+    """Sweep until the gap is `enough`; return the sweeps, their visits, and the last's results."""
+    table, loss, squared_norms = problem
+    count, sweeps, visits = len(active), 0, 0
+    while True:
+        sweeps, visits = sweeps + 1, visits + count
+        count, worst, gap = _sweep(
+            table, loss, squared_norms, active[:count], worst, random, coef, w
+        )
+        if gap <= enough or sweeps >= most_sweeps:
+            return sweeps, visits, count, worst, gap
+
+
 def descend_dual(
     design: Design, loss: Loss, progress: Progress, seed: int, passes: float, sweeps: int
 ) -> np.ndarray:
@@ -79,30 +106,38 @@ def descend_dual(
         w = design.combine(coef := progress.coef.clip(loss.lower, loss.upper))
     progress.coef = coef
     active = np.flatnonzero(loss.lower < loss.upper)
-    count, worst, visits, checked_gap = len(active), np.inf, 0, np.inf
     progress.offer(0 * w, total_loss(loss, np.zeros(design.count)), 0.0)
-    is_spent = False
+    count, worst, visits, checked_gap = len(active), np.inf, 0, progress.primal
+    problem, is_spent = (design.table, loss, design.squared_norms), False
+    cheap_visits = _CHEAP_VALUES // (_VISIT_VALUES + len(design.table.values) // design.count)
+    budget = max(passes * len(active), min(cheap_visits, sweeps * len(active) // 3))
+    rounding = 1e-12 * np.abs(loss.target).max()
     while progress.outcome is None and not is_spent:
-        visits += count + len(active) // 50
-        rows = design.table, loss, design.squared_norms, active[:count]
-        count, worst, gap = _sweep(*rows, worst, random, coef, w)
-        progress.iterations += 1
-        is_spent = visits >= passes * len(active) or progress.iterations >= sweeps
         # The true gap needs every row, so it waits until the active ones promise a good fall.
-        is_due = gap <= max(checked_gap / 100, progress.tol * progress.primal / 2)
-        if is_due or is_spent or progress.outcome is not None:
+        enough = max(checked_gap / 100, progress.aim * progress.primal / 2)
+        most = min(cheap_visits // (count + 1), sweeps - progress.iterations)
+        done, visited, count, worst, gap = _sweeps(
+            problem, active[:count], worst, random, coef, w, enough, most
+        )
+        progress.iterations += done
+        visits += visited + done * (len(active) // 50)
+        is_spent = visits >= budget or progress.iterations >= sweeps
+        if gap <= enough or is_spent or progress.outcome is not None:
             scores, half_norm = design.scores(w), inner(w, w) / 2
             progress.offer(w, half_norm + total_loss(loss, scores), loss.dual(coef) - half_norm)
-            checked_gap, (active, count) = gap, _wake(active, loss, coef, scores, worst)
+            progress.has_stalled = worst <= rounding and progress.gap <= min(progress.tol, 1e-13)
+            checked_gap, count = gap, _wake(active, loss, coef, scores, worst)
     return coef
 
 
-def _wake(
-    rows: np.ndarray, loss: Loss, coef: np.ndarray, scores: np.ndarray, reach: float
-) -> tuple[np.ndarray, int]:
+@jit
+def _wake(rows: np.ndarray, loss: Loss, coef: np.ndarray, scores: np.ndarray, reach: float) -> int:
     """Put first, and count, the rows that scores wrong by `reach` could move."""
-    slope = loss.target - scores - loss.softness * coef
-    up = (coef < loss.upper) & (slope - np.where(coef >= 0, 1, -1) * loss.epsilon > -reach)
-    down = (coef > loss.lower) & (-slope - np.where(coef <= 0, 1, -1) * loss.epsilon > -reach)
-    awake = (up | down)[rows]
-    return np.concatenate([rows[awake], rows[~awake]]), int(awake.sum())
+    count = 0
+    for k in range(len(rows)):
+        row = item(rows, k)
+        b, residual = item(coef, row), item(loss.target, row) - item(scores, row)
+        if _violation(loss, row, b, residual - item(loss.softness, row) * b) > -reach:
+            swap(rows, count, k)
+            count += 1
+    return count

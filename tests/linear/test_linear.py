@@ -232,3 +232,24 @@ def test_a_few_sparse_rows_read_only_their_own_columns(is_sparsified):
     for rows in slice(1), slice(5), slice(None):
         np.testing.assert_allclose(model.decision_function(X[rows]), wanted[rows], atol=1e-14)
     np.testing.assert_allclose(model.decision_function(X[:1] * 0)[0], model.intercept_)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_tiny_fit_stops_once_it_is_exact(seed):
+    random = np.random.RandomState(seed)
+    X, y = random.randn(30, 10) / 3, random.randint(15, size=30)
+    model = LinearSVR(C=0.1, random_state=0).fit(X, y)
+    assert model.fit_stats_.kkt_gap < 1e-13
+    assert model.n_iter_ < 300
+
+
+def test_threads_share_one_tall_problem_without_changing_a_bit(monkeypatch):
+    random = np.random.RandomState(0)
+    X = scipy.sparse.random(9000, 2100, 0.02, "csr", random_state=random)
+    y = X @ random.randn(2100) + random.randn(9000) > 0
+    whole = LinearSVC(tol=1e-9).fit(X, y)
+    monkeypatch.setattr("fastsvm._linear.design._PART_VALUES", 1000)
+    one, three = (LinearSVC(tol=1e-9, n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
+    np.testing.assert_array_equal(one.coef_, three.coef_)
+    np.testing.assert_allclose(one.coef_, whole.coef_, atol=1e-3)
+    assert not np.array_equal(one.coef_, whole.coef_)  # so it was cut into parts
