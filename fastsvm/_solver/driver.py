@@ -182,7 +182,12 @@ class Solver:
         return has_moved
 
     def _goal(self, problem: Problem, biases: np.ndarray) -> float:
-        return FLOAT32_AIM * self._settings.tol * (problem.unit or abs(biases[1] - biases[0]) / 2)
+        """Return the gap to aim at. A margin may vanish, but is followed only down to rounding."""
+        aim = FLOAT32_AIM * self._settings.tol
+        if problem.unit:
+            return aim * problem.unit
+        rounding = np.finfo(FLOAT64).eps * self._matrix.largest_norm**2 * problem.sums[0] / 4
+        return max(aim * abs(biases[1] - biases[0]) / 2, float(rounding))
 
     def _start(self, problem: Problem, work: Work) -> ActiveSet:
         """Return the active set of all the variables, with a first guess at their coefficients."""

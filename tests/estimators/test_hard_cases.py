@@ -8,6 +8,7 @@ import scipy.sparse
 
 import fastsvm
 from fastsvm import SVC, SVR, ConvergenceWarning, NuSVC, OneClassSVM
+from fastsvm._solver.proximal import Proximal
 from tests.reference import (
     MACHINES,
     blobs,
@@ -193,6 +194,14 @@ def test_a_vanishing_margin_is_not_amplified(layout, rows):
     with pytest.warns(ConvergenceWarning, match="margin vanishes at nu=0.1"):
         model = NuSVC(kernel="linear", nu=0.1, tol=1e-6).fit(layout(X), y)
     assert abs(model.decision_function(layout(X))).max() < 1e-6
+
+
+def test_newtons_method_does_not_follow_a_margin_below_rounding(monkeypatch):
+    steps, step = [], Proximal._step
+    monkeypatch.setattr(Proximal, "_step", lambda *state: steps.append(1) or step(*state))
+    with pytest.warns(ConvergenceWarning, match="margin vanishes"):
+        NuSVC(kernel="linear", nu=0.3).fit(*blobs(140, 10, sep=0.1))
+    assert 0 < len(steps) < 60
 
 
 def test_a_margin_that_only_crawls_towards_zero_is_given_up_early():
