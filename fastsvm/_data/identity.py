@@ -50,15 +50,6 @@ def row_hashes(X: Matrix | Narrow, threads: int = 1) -> np.ndarray:
     return hashes
 
 
-def fingerprint(values: Matrix | Narrow, threads: int = 1) -> int:
-    """Return one hash of a matrix or a vector, which depends on the order of its rows."""
-    if not isinstance(values, np.ndarray) or values.ndim == 2:
-        values = row_hashes(values, threads) >> 11  # 53 bits, which float64 holds exactly
-    bits, ends = values.astype(np.float64).view(np.int64), np.array([0, len(values)], np.int64)
-    _hash_rows(read_only(bits), _NO_INDICES, read_only(ends), found := np.empty(1, np.int64))
-    return int(found[0]) ^ len(values)
-
-
 def _are_equal(A: Matrix, B: Matrix) -> bool:
     if isinstance(A, Csr) and isinstance(B, Csr):
         parts = (A.indptr, B.indptr), (A.indices, B.indices), (A.data, B.data)
@@ -69,11 +60,11 @@ def _are_equal(A: Matrix, B: Matrix) -> bool:
 def representatives(X: Matrix | Narrow) -> np.ndarray:
     """Return for each row one that equals it, the same for all its repeats."""
     hashes = row_hashes(X)
-    order = np.argsort(hashes)
-    ordered, same = hashes[order], np.arange(len(X))
+    ordered, same = np.sort(hashes), np.arange(len(X))
     starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
     if len(starts) == len(X):
         return same
+    order = np.argsort(hashes)
     same[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=len(X)))
     repeats = np.flatnonzero(same != np.arange(len(X)))
     step = run_length(X)
@@ -84,9 +75,11 @@ def representatives(X: Matrix | Narrow) -> np.ndarray:
 
 
 def data_hashes(X: Samples, y: np.ndarray, weights: np.ndarray, threads: int = 1) -> dict[str, int]:
-    """Return hashes by which training data can be recognised."""
-    return {
-        "X": fingerprint(X, threads) if is_table(X) else len(X),
-        "y": fingerprint(y * (weights > 0)),
-        "sample_weight": fingerprint(weights),
-    }
+    """Return hashes by which training data, in this order of its rows, can be recognised."""
+    vectors, hashes = np.zeros((3, len(y))), np.empty(3, np.int64)
+    if is_table(X):
+        vectors[0, : len(X)] = row_hashes(X, threads) >> 11  # 53 bits, which float64 holds exactly
+    vectors[1], vectors[2] = y * (weights > 0), weights
+    _hash_run(vectors, hashes)
+    of_X, of_y, of_weights = hashes.tolist()
+    return {"X": of_X ^ len(X), "y": of_y ^ len(y), "sample_weight": of_weights ^ len(y)}

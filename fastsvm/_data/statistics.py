@@ -6,16 +6,23 @@ import numpy as np
 
 from fastsvm._data.matrix import Csr, Matrix, Narrow, as_dense, runs, stored_values
 
+_NOISE = 8 * float(np.finfo(np.float64).eps)  # a spread below this share of the mean is rounding
+
 
 def variance(X: Matrix | Narrow) -> float:
     """Return the variance of all of X's values, or zero if that is only rounding noise."""
-    size = X.shape[0] * X.shape[1]
+    size, parts, total = X.shape[0] * X.shape[1], runs(X), 0.0
     with np.errstate(over="ignore", invalid="ignore"):
-        mean = sum(stored_values(X[run]).sum() for run in runs(X)) / size
+        for run in parts:
+            total += float(stored_values(X[run]).sum())
+        mean = total / size
         squares = (size - len(X.data)) * mean * mean if isinstance(X, Csr) else 0.0
-        squares += sum(np.square(stored_values(X[run]) - mean).sum() for run in runs(X))
-    result = float(squares / size)
-    return 0.0 if result**0.5 <= 8 * np.finfo(np.float64).eps * abs(mean) < np.inf else result
+        for run in parts:
+            deviations = stored_values(X[run]) - mean
+            deviations *= deviations
+            squares += float(deviations.sum())
+    result = squares / size
+    return 0.0 if result**0.5 <= _NOISE * abs(mean) < np.inf else result
 
 
 def middle_of(X: Matrix | Narrow) -> np.ndarray:

@@ -81,9 +81,10 @@ def check_labels(y: VectorLike, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted classes, and each row's place among them."""
     y = check_vector(y, count)
     require_labels(y)
-    if y.dtype.kind in "biuf":  # `unique` would sort the places, which is slow with few classes
-        classes = np.unique(y)
-        return classes, classes.searchsorted(np.asarray(y))
+    if y.dtype.kind in "biuf":  # `unique` would hash, or sort the places, and both are slower
+        ordered, is_first = np.sort(y), np.ones(count, bool)
+        is_first[1:] = ordered[1:] != ordered[:-1]
+        return (classes := ordered[is_first]), classes.searchsorted(y)
     try:
         classes, codes = np.unique(y, return_inverse=True)
     except TypeError:
@@ -136,9 +137,11 @@ def weigh_classes(
     classes, codes = check_labels(y, len(weights))
     require_two_classes(len(classes))
     by_class = class_weights(class_weight, classes, np.bincount(codes))
-    weights = weights * by_class[codes]
+    weights = weights if class_weight is None else weights * by_class[codes]
     kept = np.bincount(codes, weights) > 0
-    require_two_classes(int(kept.sum()), weighted=True)
+    if (count := np.count_nonzero(kept)) == len(classes):
+        return classes, codes, weights, by_class
+    require_two_classes(int(count), weighted=True)
     return classes[kept], np.maximum(np.cumsum(kept) - 1, 0)[codes], weights, by_class[kept]
 
 

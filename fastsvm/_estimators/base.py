@@ -69,8 +69,10 @@ class Estimator(SklearnGlue):
     fit_stats_: FitStats = fitted()
 
     def _check_parameters(self) -> None:
+        # Our own defaults are valid, and checking them is a twentieth of a tiny fit.
+        valid = defaults(type(self)) if type(self).__module__ == "fastsvm" else {}
         for name, value in vars(self).items():
-            if name in self._rules:
+            if name in self._rules and value is not valid.get(name, valid):
                 self._rules[name].check(self, name, value)
 
     def _require_fitted(self) -> None:

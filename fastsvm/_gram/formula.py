@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple, TypeAlias
 
@@ -86,6 +87,12 @@ def on_diagonal(formula: Formula, squared_norms: np.ndarray, bound: bool = False
                 function = {EXP: np.exp, TANH: np.tanh, SQRT: np.sqrt}.get(operation)
                 stack[-1] = function(value) if function else value**argument
     return np.full(squared_norms.shape, stack[0])
+
+
+@functools.lru_cache(16)
+def at_no_distance(formula: Formula) -> float:
+    """Return k(x, x) for a formula that measures only distances."""
+    return float(on_diagonal(formula, np.zeros(1))[0])
 
 
 def amplification(formula: Formula, radius: float, terms: float, by_norms: bool) -> float:

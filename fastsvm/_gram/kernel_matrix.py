@@ -17,6 +17,8 @@ from fastsvm._gram.formula import (
     LINEAR,
     Formula,
     Step,
+    at_no_distance,
+    measures,
     on_diagonal,
     stack_depth,
 )
@@ -33,6 +35,7 @@ from fastsvm._gram.program import STEP_ROUTINES, run_program
 from fastsvm._runtime.once import built_once
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_ROUNDOFF = {FLOAT32: 2.0**-24, FLOAT64: 2.0**-53}
 _WIDENED_VALUES = 2**20  # 8 MB of float64, copied at a time for a recheck
 
 
@@ -138,11 +141,15 @@ class KernelMatrix:
     @built_once
     def diagonal(self) -> np.ndarray:
         """k(x, x) for each sample."""
+        if layout.DOT not in measures(self.formula):  # so it is the same for all
+            return np.zeros(len(self.X)) + at_no_distance(self.formula)
         return on_diagonal(self.formula, self.squared_norms)
 
     @built_once
     def kernel_norms(self) -> np.ndarray:
         """An s for each sample with |k(x, z)| <= s(x) s(z)."""
+        if min(step.shift for step in self.formula) >= 0:
+            return np.sqrt(self.diagonal)
         return np.sqrt(on_diagonal(self.formula, self.squared_norms, bound=True))
 
     @built_once
@@ -159,7 +166,7 @@ class KernelMatrix:
     @built_once
     def rounding(self) -> float:
         """The likely largest error in k(x, z), over s(x)."""
-        return float(np.finfo(self.dtype).eps / 2 * self._amplification() * self.largest_norm)
+        return _ROUNDOFF[self.dtype] * self._amplification() * self.largest_norm
 
     def _amplification(self) -> float:
         return 1.0

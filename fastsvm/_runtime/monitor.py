@@ -84,9 +84,9 @@ class ProgressLine:
         self._due, self._width = time.perf_counter() + self._interval, 0
         self._lock = threading.Lock()
 
-    def is_due(self) -> bool:
+    def is_due(self, last: bool = False) -> bool:
         """Whether it is time to show something."""
-        return self._enabled and time.perf_counter() >= self._due
+        return self._enabled and (last or time.perf_counter() >= self._due)
 
     def show(self, text: str, last: bool = False) -> None:
         """Show `text`; the last one stays on the screen."""
@@ -152,7 +152,7 @@ class Monitor:
         """Show where a solver stands, if it is time."""
         if self._largest_gap < gap < math.inf:
             self._largest_gap = gap
-        if last or self._line.is_due():
+        if self._line.is_due(last):
             text = (
                 f"solved {self._done}/{self._total}, {self._measure} {gap:.2g} (tol {self._tol:g})"
             )

@@ -14,6 +14,7 @@ one-class    0                  [0, w]                  nu W
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import ClassVar
 
 import numpy as np
@@ -61,7 +62,7 @@ class Formulation:
         """Raise if no coefficients can meet the constraints, given the weight of each class."""
 
     def _reach(self, weights: np.ndarray) -> np.ndarray:
-        return np.where(weights > 0, self.C, 0.0) * weights  # C may be infinite
+        return np.where(weights > 0, np.inf, 0.0) if math.isinf(self.C) else self.C * weights
 
     def margins(self, jobs: np.ndarray) -> np.ndarray | None:
         """Return what each solved job is divided by to give the model, if anything."""
@@ -137,7 +138,9 @@ class EpsilonRegression(Formulation):
     def variables(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         reach = self._reach(weights)
         linear_term = np.concatenate([y - self.epsilon, y + self.epsilon])
-        return box_variables(np.tile(rows, 2), linear_term, np.concatenate([reach, -reach]))
+        return box_variables(
+            np.concatenate([rows, rows]), linear_term, np.concatenate([reach, -reach])
+        )
 
 
 class NuRegression(EpsilonRegression):

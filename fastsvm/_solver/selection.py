@@ -55,7 +55,7 @@ class Selection:
         elif self._moved_share < _FEW_MOVE and violators.count > _MANY_VIOLATORS * size:
             worst = violators.worst(int(_ALWAYS_WORST * room)).all(beside=kept)
             spread = violators.sample(_SAMPLED * room).worst(room - len(worst))
-            fresh = np.union1d(worst, spread.all(beside=kept))
+            fresh = np.sort(np.append(worst, spread.all(beside=np.append(kept, worst))))
         else:
             fresh = violators.worst(room).all(beside=kept)
         self._by_age = np.concatenate([kept, fresh])

@@ -35,13 +35,9 @@ class PairIndex:
             self.rows = self.rows[codes.argsort(kind="stable")]
             self.sizes = np.bincount(codes, minlength=self._classes)
             self.sides = class_pairs(self._classes)
-            self.row_counts = self.totals(self.sizes)
+            self.row_counts = self.sizes[self.sides[:, 0]] + self.sizes[self.sides[:, 1]]
         #: Where each class begins in `rows`.
         self.starts = self.sizes.cumsum() - self.sizes
-
-    def totals(self, by_class: np.ndarray) -> np.ndarray:
-        """Add up a figure over each pair's classes."""
-        return by_class[self.sides.T].sum(axis=0)
 
     def run(self, pairs: np.ndarray) -> PairRun:
         """List the rows of some pairs."""

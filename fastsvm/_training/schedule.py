@@ -79,7 +79,9 @@ def _solve_on_threads(
     """Threads take whole tasks when there are enough of them, and slices of rows if not."""
     per_row, limit = builders[0].formulation.variables_per_row, batch_limit(matrix)
     sizes = per_row * index.row_counts[pairs]
-    capacity, largest = int(sizes.max(initial=0, where=sizes <= limit)), sizes.max()
+    capacity = largest = int(sizes.max())
+    if largest > limit:
+        capacity = int(sizes.max(initial=0, where=sizes <= limit))
     # No pair's postings outnumber those of the two classes that have most.
     entries = matrix.index_entries_by_run(index.rows, index.starts) if capacity else [0]
     postings = per_row * int(sum(sorted(entries)[-2:]))

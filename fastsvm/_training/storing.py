@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastsvm._gram.kernel_matrix import KernelMatrix
+from fastsvm._gram.layout import STRIP
 from fastsvm._gram.matrices import StoredCopy
 from fastsvm._gram.python_kernel import PythonMatrix
 from fastsvm._gram.whole import extend_gram
@@ -25,6 +26,7 @@ _STORE_FROM_REUSE = 1.4  # times over that the pairs cover the matrix; they need
 PART_BYTES = 2**26
 _ROUNDS_NANOSECONDS = 3e7  # about what the driver's rounds add to the entries of a small problem
 _MOST_PYTHON_ROWS = 2500  # in a pair; beyond this, rows on demand repay their many calls
+_MANY_PAIRS = 500  # with fewer tiny ones, storing costs more in Python than it saves
 _CLASSES_A_GROUP = 3  # at least; most rows of larger classes are never needed
 
 
@@ -44,7 +46,9 @@ def stored_parts(
         left = settings._replace(cache_bytes=settings.cache_bytes - gram.nbytes)
         yield StoredCopy(matrix, index.rows, gram), np.arange(len(index.sides)), left
         return
-    if repays := matrix.cost > _STORE_FROM_COST and matrix.is_compiled:
+    # A tiny pair packs and computes a whole strip, of which a stored matrix spares about half.
+    padding = max(1, STRIP / 2 / index.row_counts.max()) if len(index.sides) >= _MANY_PAIRS else 1
+    if repays := matrix.cost * padding > _STORE_FROM_COST and matrix.is_compiled:
         side = side or math.isqrt(min(room, PART_BYTES) // matrix.dtype.itemsize)
         reuse = np.square(index.row_counts, dtype=float).sum() / count**2 * min(models, 2)
         fits = side == count or side >= 2 * _CLASSES_A_GROUP * index.sizes.max()

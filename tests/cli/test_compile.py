@@ -122,7 +122,7 @@ def test_a_person_is_told_once_of_the_wait(watcher, lines, tmp_path):
         from fastsvm._data import checks, identity
         sys.stderr = io.StringIO()
         {watcher}
-        checks.all_finite(np.ones(3)), identity.fingerprint(np.ones(3))
+        checks.all_finite(np.ones(3)), identity.row_hashes(np.ones((3, 1)))
         print(sys.stderr.getvalue(), end="")
     """
     cold, warm = (

@@ -89,7 +89,7 @@ def test_a_linear_fit_that_is_abandoned_leaves_a_sound_model(model, steps, monke
 
 
 def test_progress_shows_the_users_tol_and_the_time_left(monkeypatch, capsys):
-    monkeypatch.setattr(monitor.ProgressLine, "is_due", lambda _: True)
+    monkeypatch.setattr(monitor.ProgressLine, "is_due", lambda *_: True)
     fastsvm.SVC(tol=2e-3, verbose=True).fit(*blobs(40_000))
     shown = capsys.readouterr().err
     assert set(re.findall(r"tol ([\d.]+)", shown)) == {"0.002"} and " s left" in shown
