@@ -100,6 +100,11 @@ def lasso():
         yield f"{rows} x {features}, C={C}", race_both("LinearSVC", X, y, penalty="l1", C=C)
 
 
+def nearly_separable():
+    X, y = clusters(5000, 600, 30, 8 / 600**0.5)
+    yield "one class of 30", race_both("LinearSVC", X, y == 3, C=100)
+
+
 def one_row():
     X, y = text(2000, 2**20, 20)
     yield "hashed features", race_both("LinearSVC", X, y, X[:1])
@@ -130,7 +135,17 @@ def well_separated():
         yield f"{rows} x {features}, {kernel}", race_both("SVC", X, y, X, kernel=kernel)
 
 
-KINDS = many_classes, embeddings, python_kernel, precomputed, lasso, one_row, iris, well_separated
+KINDS = (
+    many_classes,
+    embeddings,
+    python_kernel,
+    precomputed,
+    lasso,
+    nearly_separable,
+    one_row,
+    iris,
+    well_separated,
+)
 
 
 def sweep_cell(seed):

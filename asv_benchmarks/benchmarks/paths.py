@@ -78,6 +78,13 @@ def fit_tiny():
 
 
 @_path
+def linear_svc_separable():
+    y, model = np.arange(1000) % 20 == 0, fastsvm.LinearSVC(C=100, n_jobs=1)
+    X = np.random.RandomState(0).randn(1000, 150) + 0.5 * y[:, None]
+    return lambda: model.fit(X, y)
+
+
+@_path
 def fit_pixels():
     (X, y, *_), model = generate(Shape(1200, 400, 2, 2.0)), fastsvm.SVC(C=10, gamma=1, n_jobs=1)
     X = np.rint(X * 500) / 500

@@ -7,6 +7,8 @@ so the smoothing need not vanish for the sequence to converge.
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from fastsvm._linear.design import Design
@@ -16,6 +18,8 @@ from fastsvm._linear.progress import Progress
 from fastsvm._linear.small import is_small, minimise_small
 
 _SOFTNESS_FALL = 0.3  # a round; a faster fall makes the next smooth problem too hard
+_CRAWLS_FROM = 15  # Newton steps, of which a smooth loss usually needs fewer
+_STIFFENING = 0.03  # the fall in softness from one C to the next; the work is level up to 0.3
 _MOST_IDLE = 30  # rounds in which the gap falls by under 1%, before giving up
 
 
@@ -76,7 +80,9 @@ def _minimise_smooth(descent: _Descent, loss: Loss, progress: Progress) -> None:
     idle = 0
     if progress.outcome is None and descent.leap(loss, progress):
         progress.aim = progress.tol  # it has had the last digits
-    while True:
+    for steps in itertools.count():
+        if steps == _CRAWLS_FROM and not descent.free_intercept:
+            _stiffen_gradually(descent, loss, progress)
         objective, gap = descent.look(loss)
         before = progress.gap
         progress.offer(descent.w, objective, objective - gap)
@@ -85,6 +91,23 @@ def _minimise_smooth(descent: _Descent, loss: Loss, progress: Progress) -> None:
         gain = descent.step(loss)
         idle = 0 if gain > 1e-13 * objective or progress.gap < 0.9 * before else idle + 1
         progress.iterations, progress.has_stalled = progress.iterations + 1, idle > 2
+
+
+def _stiffen_gradually(descent: _Descent, loss: Loss, progress: Progress) -> None:
+    """Come near the optimum through those of a growing C.
+
+    With a large C and rows that are nearly separable, each row that joins the margin cuts Newton's
+    step short, so that they join one by one.
+    """
+    softness = _STIFFENING * descent.design.squared_norms.mean()
+    while softness > loss.softness.min() and progress.outcome is None:
+        softer, gain = loss.near(np.zeros(descent.design.count), softness), np.inf
+        for _ in range(2 * _CRAWLS_FROM):
+            if gain < 1e-5 * descent.look(softer)[0] or progress.outcome is not None:
+                break
+            gain = descent.step(softer)
+            progress.iterations += 1
+        softness *= _STIFFENING
 
 
 def _minimise_kinked(descent: _Descent, loss: Loss, progress: Progress, coef: np.ndarray) -> None:

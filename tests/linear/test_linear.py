@@ -253,3 +253,14 @@ def test_threads_share_one_tall_problem_without_changing_a_bit(monkeypatch):
     np.testing.assert_array_equal(one.coef_, three.coef_)
     np.testing.assert_allclose(one.coef_, whole.coef_, atol=1e-3)
     assert not np.array_equal(one.coef_, whole.coef_)  # so it was cut into parts
+
+
+def test_newtons_method_does_not_crawl_on_nearly_separable_rows():
+    random, y = np.random.RandomState(0), np.arange(2000) % 20 == 0
+    X = random.randn(2000, 300) + 0.4 * y[:, None]
+    model = LinearSVC(C=100).fit(X, y)
+    assert model.n_iter_ < 80
+    signs, w = 2 * y - 1, np.append(model.coef_, model.intercept_)
+    coef = 200 * signs * np.maximum(0, 1 - signs * model.decision_function(X))
+    gradient = w - np.append(X.T @ coef, coef.sum())
+    assert gradient @ gradient / 2 <= 1e-4 * objective(model, X, y)
