@@ -18,7 +18,10 @@ from fastsvm._solver.working_set import tile_side, whole_limit
 _HOPELESS_C = 1e6
 _ITERATION_NANOSECONDS = 1000  # of SMO, on a working set of the usual size
 _LEAST_PATIENCE = 20_000  # iterations, which take too little time to be worth saving
-_LEAPING_C = 5e4  # likewise; from here, an approximate start and pivots beat SMO
+_NEWTON_SET_UP = 2000  # iterations, which its Python costs however small the problem
+_LEAPING_C = (
+    5e4  # in the units of `_HOPELESS_C`; from here, an approximate start and pivots beat SMO
+)
 _MANY_FREE = 200  # variables, from which Newton steps towards a vanishing margin take minutes
 _TINY_MARGIN = 1e-5  # of what one variable can add to a decision value
 
@@ -110,7 +113,8 @@ class StoppingRule:
             return at_most
         entries = len(whole.variables) * sum(state.support for state in whole.states)
         restart = 2 * entries * whole.matrix.cost * (whole.matrix.dtype == FLOAT32)
-        return min(at_most, _LEAST_PATIENCE + free * free / 16 + restart / _ITERATION_NANOSECONDS)
+        least = min(_LEAST_PATIENCE, _NEWTON_SET_UP + 12 * len(whole.variables))
+        return min(at_most, least + free * free / 16 + restart / _ITERATION_NANOSECONDS)
 
     def verdict(self, active: ActiveSet) -> Outcome | None:
         """Say why to stop, or None to go on. Progress shows only while nothing is shrunk away."""
