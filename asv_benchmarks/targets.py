@@ -85,13 +85,13 @@ for name in workloads.ELEVEN:
 
 
 def portable():
-    """The portable code's times over the native code's, on the eleven workloads."""
-    times = []
-    for flags in ["--portable"], []:
-        with tempfile.TemporaryDirectory() as cache:
+    """The portable code's times over the native code's, on the eleven workloads, in turns."""
+    with tempfile.TemporaryDirectory() as portable, tempfile.TemporaryDirectory() as native:
+        for cache, flags in (portable, ["--portable"]), (native, []):
             print(_run(cache, "-m", "fastsvm", "compile", *flags)[1], end="")
-            printed = _run(cache, "-c", _TIMES, str(Path(__file__).parent))[1]
-            times.append(np.array(printed.split(), float).reshape(-1, 2))
+        turns = [portable, native] * 3
+        printed = [_run(cache, "-c", _TIMES, str(Path(__file__).parent))[1] for cache in turns]
+    times = np.array(" ".join(printed).split(), float).reshape(3, 2, -1, 2).min(axis=0)
     ratios = times[0] / times[1]
     print("fit, predict: mean", np.exp(np.log(ratios).mean(axis=0)), "worst", ratios.max(axis=0))
 
