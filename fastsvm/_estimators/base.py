@@ -70,9 +70,9 @@ class Estimator(SklearnGlue):
 
     def _check_parameters(self) -> None:
         # Our own defaults are valid, and checking them is a twentieth of a tiny fit.
-        valid = defaults(type(self)) if type(self).__module__ == "fastsvm" else {}
+        usual = defaults(type(self)) if type(self).__module__ == "fastsvm" else {}
         for name, value in vars(self).items():
-            if name in self._rules and value is not valid.get(name, valid):
+            if name in self._rules and not (name in usual and value is usual[name]):
                 self._rules[name].check(self, name, value)
 
     def _require_fitted(self) -> None:

@@ -27,9 +27,8 @@ from fastsvm._compile.simd import (
     where,
 )
 from fastsvm._data.matrix import Matrix, Narrow, as_dense, read_only, runs
-from fastsvm._gram.dense import pack_dense
-from fastsvm._gram.formula import Formula, Step, amplification, measures
-from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64, KernelMatrix
+from fastsvm._gram.formula import Formula, Step, measures
+from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64
 from fastsvm._gram.layout import (
     CUSTOM,
     DOT,
@@ -140,10 +139,9 @@ def measure_levels(
                 _store_run(out, q + 3, last, column - start, first, d)
 
 
-class GridMatrix(KernelMatrix):
+class GridMatrix(DenseMatrix):
     """Rows on a grid, under a kernel that needs only their dot products."""
 
-    pack_routine = staticmethod(pack_dense)
     measure_routine = staticmethod(measure_levels)
     dtype: np.dtype = FLOAT32
     serves_single_rows, tile_shape = False, (48, 256)
@@ -153,20 +151,16 @@ class GridMatrix(KernelMatrix):
         self.panel_width, self.cost = samples.width, 0.4 + samples.width / 32
         self.squared_norms = samples.norms[0].astype(FLOAT64) * grid.step**2
         self.formula = by_norms(formula, float(self.squared_norms.max()))
-        to_units = (Step(POWER, grid.step**2, 0.0, 1),)
-        scaled = ((step, *to_units * (step.operation <= CUSTOM)) for step in self.formula)
-        self._bind(samples, sum(scaled, ()))
+        steps: list[Step] = []
+        for step in self.formula:
+            steps.append(step)
+            if step.operation <= CUSTOM:
+                steps.append(Step(POWER, grid.step**2, 0.0, 1))  # from levels to X's units
+        self._bind(samples, tuple(steps))
 
     def encode(self, X: Matrix) -> Encoded:
         assert DOT not in measures(self.formula)  # only by its norm does a stray row give NaN
         return self._grid.encode(X)
-
-    def _amplification(self) -> float:
-        radius = math.sqrt(self.squared_norms.max())
-        return amplification(self.formula, radius, self.X.shape[1], by_norms=False)
-
-    def _in_float64(self, ids: slice | np.ndarray) -> KernelMatrix:
-        return DenseMatrix(self._given_formula, self.X[ids], FLOAT64)
 
 
 def bind_on_grid(formula: Formula, X: Matrix | Narrow) -> GridMatrix | None:

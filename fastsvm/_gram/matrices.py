@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +63,7 @@ class DenseMatrix(KernelMatrix):
     """Dense rows. In float64 they are used as they are, without a copy."""
 
     pack_routine = staticmethod(pack_dense)
-    measure_routine = staticmethod(measure_dense)
+    measure_routine: Any = staticmethod(measure_dense)
 
     def __init__(self, formula: Formula, X: Matrix | Narrow, dtype: np.dtype) -> None:
         self.X, self.formula, self.dtype, self.panel_width = X, formula, dtype, X.shape[1]

@@ -71,9 +71,7 @@ def add(table: Table, row: int, factor: float, w: np.ndarray) -> None:
 def prefetch_row(table: Table, row: int) -> None:
     """Ask for the start of a row that a random order will soon reach."""
     start, stop = item(table.indptr, row), item(table.indptr, row + 1)
-    last = stop - 1 if stop < start + 64 else start + 63
-    for first in range(start, last + 8 if start < stop else 0, 8):
-        k = first if first < last else last  # a row seldom begins where a cache line does
+    for k in range(start, stop if stop < start + 32 else start + 32, 8):
         prefetch(table.values, k)
         if len(table.indices):
             prefetch(table.indices, k)

@@ -17,6 +17,7 @@ from fastsvm._linear.shuffle import shuffle, swap
 #: The values of X that a sweep passes in about the time that Newton's method spends in Python. So
 #: many are always worth trying, and make one compiled call. A visit costs as much as some more.
 _CHEAP_VALUES, _VISIT_VALUES = 500_000, 25
+_EXACT_VIOLATION, _EXACT_GAP = 1e-12, 1e-13  # relative; what sums in float64 leave of zero
 
 
 @inline
@@ -49,11 +50,11 @@ def _sweep(
     count, k, worst, gap = len(active), 0, 0.0, 0.0
     while k < count:
         row = item(active, k)
-        if k + 16 < count:
-            prefetch_row(table, item(active, k + 6))
-            prefetch(table.indptr, item(active, k + 16))
+        if k + 8 < count:
+            prefetch_row(table, item(active, k + 3))
+            prefetch(table.indptr, item(active, k + 8))
             for array in coef, squared_norms, loss.target, loss.softness, loss.lower, loss.upper:
-                prefetch(array, item(active, k + 16))
+                prefetch(array, item(active, k + 8))
         old, softness, norm = item(coef, row), item(loss.softness, row), item(squared_norms, row)
         residual = item(loss.target, row) - dot(table, row, w)
         violation = _violation(loss, row, old, residual - softness * old)
@@ -111,7 +112,7 @@ def descend_dual(
     problem, is_spent = (design.table, loss, design.squared_norms), False
     cheap_visits = _CHEAP_VALUES // (_VISIT_VALUES + len(design.table.values) // design.count)
     budget = max(passes * len(active), min(cheap_visits, sweeps * len(active) // 3))
-    rounding = 1e-12 * np.abs(loss.target).max()
+    rounding = _EXACT_VIOLATION * np.abs(loss.target).max()
     while progress.outcome is None and not is_spent:
         # The true gap needs every row, so it waits until the active ones promise a good fall.
         enough = max(checked_gap / 100, progress.aim * progress.primal / 2)
@@ -125,7 +126,8 @@ def descend_dual(
         if gap <= enough or is_spent or progress.outcome is not None:
             scores, half_norm = design.scores(w), inner(w, w) / 2
             progress.offer(w, half_norm + total_loss(loss, scores), loss.dual(coef) - half_norm)
-            progress.has_stalled = worst <= rounding and progress.gap <= min(progress.tol, 1e-13)
+            is_exact = worst <= rounding and progress.gap <= _EXACT_GAP
+            progress.has_stalled = is_exact and progress.gap <= progress.tol
             checked_gap, count = gap, _wake(active, loss, coef, scores, worst)
     return coef
 

@@ -39,7 +39,7 @@ class Loss(NamedTuple):
         reach = np.where(price > 0, np.inf, 0.0) if squared else price
         softness = 0.5 / np.where(price > 0, price, 1.0) if squared else np.zeros(len(y))
         if epsilon is not None:
-            return cls(y.copy(), -reach, reach, softness, float(epsilon))
+            return cls(np.where(price > 0, y, 0.0), -reach, reach, softness, float(epsilon))
         return cls(y, np.minimum(y * reach, 0.0), np.maximum(y * reach, 0.0), softness, 0.0)
 
     @property

@@ -112,7 +112,8 @@ def _stiffen_gradually(descent: _Descent, loss: Loss, progress: Progress) -> Non
 
 def _minimise_kinked(descent: _Descent, loss: Loss, progress: Progress, coef: np.ndarray) -> None:
     reach = np.maximum(loss.upper, -loss.lower)
-    width = float(np.abs(loss.target - descent.scores).mean()) or 1.0  # of the rounded part
+    residuals = np.abs(loss.target - descent.scores)[reach > 0]
+    width = float(residuals.mean()) if residuals.any() else 1.0  # of the rounded part
     idle, narrowest = 0, width * (1e-3 if descent.free_intercept else 1e-6)
     while progress.outcome is None:
         smooth, before = loss.near(coef, width / np.where(reach > 0, reach, 1.0)), progress.gap

@@ -82,6 +82,7 @@ class Batch:
         if not _AHEAD_FROM <= len(rows) < self._whole.tile.room:
             return 0
         self._whole.load(rows, None, slice(None), self._settings.threads)
+        assert self._whole.columns.evaluator is self._space.evaluator  # it had room for the index
         job["cache_misses"], job["kernel_evaluations"] = len(rows), len(rows) ** 2
         return len(rows)
 

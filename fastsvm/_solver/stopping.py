@@ -19,9 +19,8 @@ _HOPELESS_C = 1e6
 _ITERATION_NANOSECONDS = 1000  # of SMO, on a working set of the usual size
 _LEAST_PATIENCE = 20_000  # iterations, which take too little time to be worth saving
 _NEWTON_SET_UP = 2000  # iterations, which its Python costs however small the problem
-_LEAPING_C = (
-    5e4  # in the units of `_HOPELESS_C`; from here, an approximate start and pivots beat SMO
-)
+#: In the units of `_HOPELESS_C`. From here, an approximate start and pivots beat SMO.
+_LEAPING_C = 5e4
 _MANY_FREE = 200  # variables, from which Newton steps towards a vanishing margin take minutes
 _TINY_MARGIN = 1e-5  # of what one variable can add to a decision value
 

@@ -79,3 +79,11 @@ def test_a_fit_is_optimal_and_predicts_rows_on_and_off_the_grid(classes):
     one_by_one = np.concatenate([model.predict(part) for part in np.array_split(new, 20)])
     np.testing.assert_array_equal(model.predict(new), one_by_one)
     assert isinstance(model._model._rough[0].matrix, grid.GridMatrix)
+
+
+def test_a_linear_kernel_on_a_grid_still_leaps_to_its_optimum():
+    X = pixels(3000, 128) / 255
+    y = X[:, :10].sum(axis=1) + np.random.RandomState(1).randn(3000) > 5
+    model = SVC(kernel="linear", C=100).fit(X, y)
+    assert kkt_gap(model, X, y) <= 1.1e-3
+    assert model.n_iter_[0] < 30_000

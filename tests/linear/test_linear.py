@@ -264,3 +264,14 @@ def test_newtons_method_does_not_crawl_on_nearly_separable_rows():
     coef = 200 * signs * np.maximum(0, 1 - signs * model.decision_function(X))
     gradient = w - np.append(X.T @ coef, coef.sum())
     assert gradient @ gradient / 2 <= 1e-4 * objective(model, X, y)
+
+
+@pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared_epsilon_insensitive"])
+def test_the_target_of_a_row_without_weight_changes_nothing(loss):
+    random, weights = np.random.RandomState(0), np.arange(200) % 2
+    X, y = random.randn(200, 10), random.randn(200)
+    plain, wild = (
+        LinearSVR(C=10, loss=loss, random_state=0).fit(X, np.where(weights, y, other), weights)
+        for other in (0, 1e13)
+    )
+    np.testing.assert_array_equal(wild.coef_, plain.coef_)

@@ -306,3 +306,14 @@ def test_problems_on_other_rows_do_not_share_a_cache():
         found = solver.solve(Problem(variables), Work()).variables
         wanted = found["linear_term"] - plain_kernel("rbf", 1)(X[rows], X[rows]) @ found["coef"]
         np.testing.assert_allclose(found["gradient"], wanted, atol=1e-10)
+
+
+@pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR"])
+def test_a_small_text_problem_has_all_its_rows_computed_at_once(name):
+    random = np.random.RandomState(0)
+    X = scipy.sparse.random(600, 3000, 0.01, "csr", random_state=random)
+    y = (X @ random.randn(3000) > 0) * 1
+    one, three = (machine(name, n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
+    assert kkt_gap(one, X, y) <= 1.1e-3
+    assert one.fit_stats_.cache_misses == 600 * (1 + (name == "SVR"))
+    np.testing.assert_array_equal(one.dual_coef_.toarray(), three.dual_coef_.toarray())
