@@ -29,7 +29,7 @@ def test_progress_goes_to_stderr(terminal, monkeypatch, capsys):
     screen = io.StringIO()
     screen.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(ProgressLine, "is_due", lambda self: True)
+    monkeypatch.setattr(ProgressLine, "is_due", lambda *_: True)
     SVC(verbose=True).fit(*blobs(6000, k=3))
     shown = screen.getvalue()
     assert re.search(
