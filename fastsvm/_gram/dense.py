@@ -62,7 +62,7 @@ def accumulate(measure: int, total: Lanes, x: float, z: Lanes) -> Lanes:
 
 
 @inline
-def _store_run(out: np.ndarray, row: int, column: int, first: int, sums: Lanes) -> None:
+def store_run(out: np.ndarray, row: int, column: int, first: int, sums: Lanes) -> None:
     """Add a run's sums to those of the features before `first`."""
     store(out, (row, column), sums + load_like(out, (row, column), sums) if first else sums)
 
@@ -90,10 +90,10 @@ def _four_queries(
             b = accumulate(measure, b, item(values, j + k), z)
             c = accumulate(measure, c, item(values, m + k), z)
             d = accumulate(measure, d, item(values, n + k), z)
-        _store_run(out, q, column, first, a)
-        _store_run(out, q + 1, column, first, b)
-        _store_run(out, q + 2, column, first, c)
-        _store_run(out, q + 3, column, first, d)
+        store_run(out, q, column, first, a)
+        store_run(out, q + 1, column, first, b)
+        store_run(out, q + 2, column, first, c)
+        store_run(out, q + 3, column, first, d)
 
 
 @routine
@@ -123,7 +123,7 @@ def measure_dense(
                 for k in range(first, first + _RUN if first + _RUN < width else width):
                     z = load_abreast(panels, c * width + k * step, width * step, sums)
                     sums = accumulate(measure, sums, item(queries.values, row + k), z)
-                _store_run(out, q, c - start, first, sums)
+                store_run(out, q, c - start, first, sums)
 
 
 @routine

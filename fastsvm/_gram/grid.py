@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit, routine
-from fastsvm._compile.memory import item, load, load_abreast, load_like, store, zeros_abreast
+from fastsvm._compile.memory import item, load, load_abreast, store, zeros_abreast
 from fastsvm._compile.pairs import add_pair_products, as_int16, counted
 from fastsvm._compile.simd import (
     Lanes,
@@ -27,6 +27,7 @@ from fastsvm._compile.simd import (
     where,
 )
 from fastsvm._data.matrix import Matrix, Narrow, as_dense, read_only, runs
+from fastsvm._gram.dense import store_run
 from fastsvm._gram.formula import Formula, Step, measures
 from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64
 from fastsvm._gram.layout import (
@@ -95,11 +96,10 @@ def _likely_grid(sample: np.ndarray, is_movable: bool) -> Grid | None:
 
 
 @inline
-def _store_run(out: np.ndarray, q: int, last: int, column: int, first: int, sums: Lanes) -> None:
-    """Add a run's sums to those of the pairs before `first`, unless row q is past the last."""
+def _store_counts(out: np.ndarray, q: int, last: int, column: int, first: int, sums: Lanes) -> None:
+    """As `store_run`, for integer sums, unless row q is past the last."""
     if q <= last:
-        value = counted(sums)
-        store(out, (q, column), value + load_like(out, (q, column), value) if first else value)
+        store_run(out, q, column, first, counted(sums))
 
 
 @inline
@@ -133,10 +133,10 @@ def measure_levels(
                     b = add_pair_products(z, item(values, j + k), b)
                     c = add_pair_products(z, item(values, m + k), c)
                     d = add_pair_products(z, item(values, n + k), d)
-                _store_run(out, q, last, column - start, first, a)
-                _store_run(out, q + 1, last, column - start, first, b)
-                _store_run(out, q + 2, last, column - start, first, c)
-                _store_run(out, q + 3, last, column - start, first, d)
+                _store_counts(out, q, last, column - start, first, a)
+                _store_counts(out, q + 1, last, column - start, first, b)
+                _store_counts(out, q + 2, last, column - start, first, c)
+                _store_counts(out, q + 3, last, column - start, first, d)
 
 
 class GridMatrix(DenseMatrix):
