@@ -221,7 +221,8 @@ PATHS = [
     "subsample",
     "spread over the data",
     "made of neighbours",
-    "on the features",
+    "Coordinate descent",
+    "on the features takes over",
     "on approximate features",
     "pivots",
 ]

@@ -1,8 +1,11 @@
-"""The linear machines: against LIBLINEAR, and as rows grow.
+"""The linear machines: against LIBLINEAR and ReHLine, and as rows grow.
 
 `python -m benchmarks.linear`, in asv_benchmarks, prints the comparison as a table.
 """
 
+import importlib.metadata
+import importlib.util
+import os
 import warnings
 
 import numpy as np
@@ -17,11 +20,16 @@ NAMES = [
 
 
 def _liblinear_time(data):
-    """The same solver and tolerance that scikit-learn picks, in LIBLINEAR's current release."""
+    """The same solver and tolerance that scikit-learn picks, in LIBLINEAR's current release.
+
+    If the installed one is multi-core LIBLINEAR, it gets all the cores.
+    """
     from liblinear import liblinearutil
 
     X, solver = scipy.sparse.csr_matrix(data.X), 1 if data.X.shape[0] < data.X.shape[1] else 2
     options = f"-q -s {solver} -B 1 -c 1 -e 0.0001"
+    if solver == 2 and any(importlib.metadata.distributions(name="liblinear-multicore")):
+        options += f" -m {os.cpu_count()}"
     return timing.best_time(lambda: liblinearutil.train(data.y * 1.0, X, options))[0]
 
 
@@ -36,6 +44,23 @@ def compare(name):
         theirs, peer = timing.best_time(lambda: svm.LinearSVC().fit(data.X, data.y))
     objectives = [objective(fitted, data.X, data.y) for fitted in (model, peer)]
     return ours, theirs, _liblinear_time(data), objectives[0] / objectives[1]
+
+
+def compare_hinge(name):
+    """Return our time with the hinge loss, ReHLine's, and our objective over its objective."""
+    import rehline
+
+    X, y, *_ = workloads.load(name)
+    X, signs = X.toarray() if scipy.sparse.issparse(X) else X, np.where(y == y.max(), 1.0, -1.0)
+    model = common.needs("LinearSVC")(loss="hinge", fit_intercept=False).fit(X, y)
+    peer = rehline.ReHLine(U=-signs[None], V=np.ones((1, len(y))), tol=1e-3, max_iter=100_000)
+    ours, theirs = (
+        timing.best_time(fit)[0] for fit in (lambda: model.fit(X, y), lambda: peer.fit(X))
+    )
+    objectives = [
+        w @ w / 2 + np.maximum(0, 1 - signs * (X @ w)).sum() for w in (model.coef_[0], peer.coef_)
+    ]
+    return ours, theirs, objectives[0] / objectives[1]
 
 
 class AgainstLiblinear(common.Benchmark):
@@ -70,15 +95,21 @@ class SparseRows(common.Benchmark):
     track_memory.unit = "MB"
 
 
-if __name__ == "__main__":
-    print("| Workload | fastsvm, s | scikit-learn | LIBLINEAR | Ratio | Objective ratio |")
-    print("|---" * 6 + "|")
-    ratios = []
-    for name in [name for name in NAMES if not name.startswith(workloads.GENERATED)] or NAMES:
-        ours, theirs, liblinear, relative = compare(name)
-        ratios.append(min(theirs, liblinear) / ours)
-        print(
-            f"| {name} | {ours:.3g} | {theirs:.3g} | {liblinear:.3g} |",
-            f"{ratios[-1]:.1f}x | {relative:.6f} |",
-        )
+def _print_race(peers, results):
+    """Print a table of {name: (our time, each peer's time, the ratio of the objectives)}."""
+    print("| Workload | fastsvm, s |", " | ".join(peers), "| Ratio | Objective ratio |")
+    print("|---" * (4 + len(peers)) + "|")
+    ratios = [min(found[1:-1]) / found[0] for found in results.values()]
+    for (name, (*times, relative)), ratio in zip(results.items(), ratios):
+        cells = [name, *(f"{time:.3g}" for time in times), f"{ratio:.1f}x", f"{relative:.6f}"]
+        print("|", " | ".join(cells), "|")
     print(f"geometric mean {np.exp(np.log(ratios).mean()):.1f}x")
+
+
+if __name__ == "__main__":
+    prefix = "" if workloads.data_folder() else workloads.GENERATED
+    names = [prefix + name for name in ("ijcnn1", "a9a", "fashion", "sector")]
+    _print_race(["scikit-learn", "LIBLINEAR"], {name: compare(name) for name in names})
+    if importlib.util.find_spec("rehline"):
+        names = [prefix + name for name in ("ijcnn1", "a9a", "banking-halves")]
+        _print_race(["ReHLine"], {name: compare_hinge(name) for name in names})

@@ -70,8 +70,8 @@ def _leave_out_parallel_work(toggle):
     """Run on this thread what would be shared out, and have `toggle` called before and after it."""
     inside = []
 
-    def run_tasks(function, tasks, threads):
-        is_parallel = threads > 1 and len(tasks) > 1 and not inside
+    def run_tasks(function, tasks, threads, at_once=0):
+        is_parallel = (at_once or threads) > 1 and len(tasks) > 1 and not inside
         if is_parallel:
             inside.append(True)
             toggle()

@@ -37,7 +37,7 @@ class Workload(NamedTuple):
     files: tuple[str, ...]
     shape: Shape
     prepare: Callable[[Split], Split] = lambda split: split
-    #: Whether scikit-learn and LIBSVM need many minutes, so that only intelex is raced.
+    #: Whether scikit-learn and LIBSVM need many minutes, so that only the faster peers are raced.
     is_slow_for_peers: bool = False
 
 
@@ -217,7 +217,7 @@ def _drawn(rows: int, prepare):
 
 
 _A9A_3K = _pair("a9a"), Shape(3000, 123, 2, 0.8), _first(3000, _dense)
-#: The fits of milliseconds that most users make. They are run by name, and by the ablation.
+#: The fits of milliseconds that most users make.
 EVERYDAY = {
     "voxels": Workload("SVC", _LINEAR | {"C": 1}, (), Shape(160, 33, 2, 66.0), _voxels),
     "svmguide3": Workload(
@@ -250,6 +250,25 @@ EVERYDAY = {
 }
 
 
+def _swept(seed: int) -> Workload:
+    """Draw a problem of everyday size, with a linear or RBF kernel and some wrong labels."""
+    random = np.random.RandomState(seed)
+    rows, features = int(100 * 80 ** random.rand()), int(5 * 200 ** random.rand())
+    shape, flipped = Shape(rows, features, 2, 2.0), random.choice([0, 0.03, 0.1, 0.2])
+
+    def make(_: None) -> Split:
+        split = generate(shape, seed=seed)
+        is_flipped = np.random.RandomState(seed).rand(len(split.y)) < flipped
+        return split._replace(y=np.where(is_flipped, 1 - split.y, split.y))
+
+    kernel = {"kernel": "linear"} if seed % 2 else {"gamma": 1}
+    return Workload("SVC", kernel | {"C": float(random.choice([1, 10]))}, (), shape, make)
+
+
+#: Problems from all over the everyday region, on which the choices between methods are tuned.
+SWEEP = {f"sweep-{seed}": _swept(seed) for seed in range(40)}
+
+
 def _dense_rows(random: np.random.RandomState, shape: Shape, count: int) -> tuple[Any, np.ndarray]:
     """Noisy clusters in a few hidden dimensions, three to a class."""
     hidden, clusters = min(shape.features, 12), 3 * max(shape.classes, 2)
@@ -280,9 +299,10 @@ def generate(shape: Shape, gamma: float = 1.0, seed: int = 0) -> Split:
     shape = shape._replace(rows=min(shape.rows, MOST_ROWS))
     make = _sparse_rows if shape.filled else _dense_rows
     X, y = make(np.random.RandomState(seed), shape, shape.rows + shape.rows // 4)
-    differences = X[:100] - X[100:200]
+    pairs = min(100, len(y) // 2)
+    differences = X[:pairs] - X[pairs : 2 * pairs]
     squares = differences.multiply(differences) if shape.filled else differences**2
-    X = X * (shape.spread / gamma / (squares.sum() / 100)) ** 0.5
+    X = X * (shape.spread / gamma / (squares.sum() / pairs)) ** 0.5
     return Split(X[: shape.rows], y[: shape.rows], X[shape.rows :], y[shape.rows :])
 
 
@@ -307,18 +327,18 @@ def real_names(folder: Path | None) -> list[str]:
     """The workloads whose files are in `folder`."""
     return [
         name
-        for name, workload in WORKLOADS.items()
+        for name, workload in (WORKLOADS | EVERYDAY).items()
         if folder is not None and all((folder / file).exists() for file in workload.files)
     ]
 
 
 def all_names() -> list[str]:
     """Every stand-in, then the real workloads that FASTSVM_DATA holds."""
-    return [GENERATED + name for name in WORKLOADS] + real_names(data_folder())
+    return [GENERATED + name for name in WORKLOADS | EVERYDAY] + real_names(data_folder())
 
 
 def describe(name: str) -> Workload:
-    return (WORKLOADS | LARGE | EVERYDAY)[name.removeprefix(GENERATED)]
+    return (WORKLOADS | LARGE | EVERYDAY | SWEEP)[name.removeprefix(GENERATED)]
 
 
 @functools.lru_cache(maxsize=1)

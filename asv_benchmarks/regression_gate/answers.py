@@ -19,7 +19,7 @@ def answers():
     heavy = ("fashion", "sector")
     return {
         name: counts.figures(workloads.GENERATED + name, ROWS // 4 if name in heavy else ROWS)
-        for name in workloads.ELEVEN
+        for name in workloads.ELEVEN | workloads.EVERYDAY
     }
 
 

@@ -26,8 +26,11 @@ MODULES = {
     "sklearn": "sklearn.svm",
     "libsvm": "benchmarks.libsvm_peer",
     "intelex": "sklearnex.svm",
+    "aoclda": "benchmarks.aoclda_peer",
 }
-PACKAGES = {"sklearn": "sklearn", "libsvm": "libsvm", "intelex": "sklearnex"}
+PACKAGES = {"sklearn": "sklearn", "libsvm": "libsvm", "intelex": "sklearnex", "aoclda": "aoclda"}
+#: The peers that finish the workloads on which the others need many minutes.
+FAST_PEERS = "intelex", "aoclda"
 PILOT_ROWS = 2000
 #: The gap of a problem with more rows is checked on a random sample of this many.
 GAP_ROWS = 40_000
@@ -72,6 +75,10 @@ def measure(name, peer, data):
     forms = [data] if peer == "fastsvm" else input_forms(data)
     if peer == "libsvm":  # it stores all data as sparse rows
         forms = [form for form in forms if scipy.sparse.issparse(form.X)]
+    if peer == "aoclda":  # it takes only dense rows
+        forms = [form for form in forms if not scipy.sparse.issparse(form.X)]
+    if not forms:
+        return None
     runs = [time_form(name, library, form, 2.0) for form in promising_forms(name, library, forms)]
     result = {job: min(run[job] for run in runs) for job in ("fit", "predict")}
     if peer == "fastsvm":
@@ -85,7 +92,7 @@ def compare(name, peers, folder):
     if name in workloads.LARGE:
         peers = []
     elif workloads.describe(name).is_slow_for_peers:
-        peers = [peer for peer in peers if peer == "intelex"]
+        peers = [peer for peer in peers if peer in FAST_PEERS]
     for peer in ["fastsvm", *peers]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             measured = process.submit(measure, name, peer, workloads.load(name, folder)).result()
@@ -115,8 +122,16 @@ def report(name, results, peers):
 
 
 def summarise(everything):
-    groups = {"the eleven": workloads.ELEVEN, "the harder": workloads.HARDER}
-    for title, group in (groups | {"all": workloads.WORKLOADS}).items():
+    # A linear kernel predicts by one product, which says nothing about the other kernels.
+    without_products = [name for name in workloads.WORKLOADS if not name.endswith("-linear")]
+    groups = {
+        "the everyday": workloads.EVERYDAY,
+        "the sweep": workloads.SWEEP,
+        "the eleven": workloads.ELEVEN,
+        "the twenty": workloads.WORKLOADS,
+        "the twenty but the three -linear ones": without_products,
+    }
+    for title, group in groups.items():
         found = [everything[name]["fastsvm"] for name in group if name in everything]
         for job in ("fit", "predict") if found else ():
             ratios = [results[f"{job}_ratio"] for results in found]
@@ -127,7 +142,7 @@ def summarise(everything):
 def draw(everything, path):
     from matplotlib.figure import Figure
 
-    ax, places = Figure((8, 7), layout="constrained").subplots(), np.arange(len(everything))
+    ax, places = Figure((8, 9), layout="constrained").subplots(), np.arange(len(everything))
     for job, shift in ("fit", -0.2), ("predict", 0.2):
         ratios = [results["fastsvm"][f"{job}_ratio"] for results in everything.values()]
         ax.bar_label(ax.barh(places + shift, ratios, 0.4, label=job), fmt=" %.1f", fontsize=8)
@@ -144,10 +159,12 @@ def main():
     )
     parser.add_argument("folder", type=Path, help="holds the data files")
     parser.add_argument("--workloads", nargs="+", help="default: all that the folder holds")
+    parser.add_argument("--sweep", action="store_true", help="race on seeded everyday problems")
     parser.add_argument("--json", type=Path, help="also write the results here")
     parser.add_argument("--chart", type=Path, help="draw the ratios here; needs matplotlib")
     arguments = parser.parse_args()
-    names = arguments.workloads or workloads.real_names(arguments.folder)
+    names = list(workloads.SWEEP) if arguments.sweep else arguments.workloads
+    names = names or workloads.real_names(arguments.folder)
     if not names:
         parser.error(f"{arguments.folder} holds no workload; see docs/benchmarks.md")
     peers = [peer for peer, package in PACKAGES.items() if importlib.util.find_spec(package)]

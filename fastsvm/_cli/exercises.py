@@ -65,6 +65,7 @@ def _hard_fits() -> None:
     SVC(C=300, gamma=1).fit(*_classes(1500, 3))
     X, y = _classes(3000, 3)
     SVC(kernel="linear", C=100).fit(X, y)
+    SVC(kernel="linear", C=0.1).fit(X, y)
 
 
 def _local_kernels() -> None:

@@ -18,11 +18,22 @@ from numpy.typing import DTypeLike
 
 from fastsvm._compile.simd import INT32, VECTOR_BYTES, Typed, Vector, vector_for
 
+#: The size of a huge page of memory. NumPy asks Linux for those, but gets them only for the parts
+#: of an array that cover one entirely.
+_HUGE_PAGE = 2**21
+
 
 def aligned_empty(count: int, dtype: DTypeLike) -> np.ndarray:
-    """Allocate `count` items so that no vector straddles two cache lines."""
-    padded = np.empty(count + VECTOR_BYTES // 4, dtype)
-    skip = -padded.ctypes.data % VECTOR_BYTES // padded.itemsize
+    """Allocate `count` items so that no vector straddles two cache lines.
+
+    A large array lies wholly within huge pages, since touching its ends one small page at a time
+    can be a third of a small fit. The spare room is never touched, and so takes no memory.
+    """
+    itemsize = np.dtype(dtype).itemsize
+    boundary = _HUGE_PAGE if count * itemsize >= _HUGE_PAGE else VECTOR_BYTES
+    step = boundary // itemsize
+    padded = np.empty((-(-count // step) + 1) * step, dtype)
+    skip = -padded.ctypes.data % boundary // itemsize
     return padded[skip : skip + count]
 
 

@@ -272,3 +272,19 @@ def upcast(typing: Context, vector: types.Type) -> Typed:
         return builder.fpext(values[0], context.get_value_type(in_float64))
 
     return in_float64(vector), generate
+
+
+@intrinsic
+def cast_for(typing: Context, array: types.Type, vector: types.Type) -> Typed:
+    """The same lanes, rounded to the type of `array` if that is smaller."""
+    rounded = Vector(array.dtype, vector.count)
+
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
+        return builder.fptrunc(values[1], context.get_value_type(rounded))
+
+    return rounded(array, vector), generate

@@ -9,6 +9,7 @@ import numpy as np
 from fastsvm._compile.jit import jit
 from fastsvm._compile.memory import item, store
 from fastsvm._data.checks import densified, is_sparse
+from fastsvm._data.dense_algebra import matrix_product
 from fastsvm._data.matrix import Compact, Csr, Matrix, MatrixLike, as_dense, read_only
 
 Shiftable = TypeVar("Shiftable", bound=Matrix | Compact)
@@ -49,8 +50,7 @@ def _sparse_product(
 def product(X: Matrix, dense: np.ndarray, transposed: bool = False) -> np.ndarray:
     """Return X @ dense, or X.T @ dense."""
     if not isinstance(X, Csr):
-        with np.errstate(over="ignore", invalid="ignore"):
-            return (X.T if transposed else X) @ dense
+        return matrix_product(X, dense, transposed)
     assert len(dense) == X.shape[0 if transposed else 1]
     out = np.zeros((X.shape[1 if transposed else 0], dense.shape[1]))
     rows = read_only(X.data), read_only(X.indices), read_only(X.indptr)

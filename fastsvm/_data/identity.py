@@ -46,7 +46,7 @@ def _hash_run(X: Matrix, out: np.ndarray) -> None:
 def row_hashes(X: Matrix | Compact, threads: int = 1) -> np.ndarray:
     """Return 64 bits for each row. Stored hashes are compared with these, so they cannot change."""
     hashes, parts = np.empty(len(X), np.int64), runs(X)
-    run_tasks(lambda run: _hash_run(X[run], hashes[run]), parts, threads if len(parts) > 8 else 1)
+    run_tasks(lambda run: _hash_run(X[run], hashes[run]), parts, threads if len(parts) > 6 else 1)
     return hashes
 
 

@@ -47,18 +47,17 @@ class PenalisedIntercept(LinearMachine):
     intercept_scaling: float = 1.0
 
     def _design(self, X: Matrix, rows: np.ndarray | slice) -> Design:
-        return Design(X[rows], self.intercept_scaling if self.fit_intercept else 0.0)
+        bias = self.intercept_scaling if self.fit_intercept else 0.0
+        return Design(X[rows], bias, thread_count(self.n_jobs))
 
     def _refuse(self, is_unsupported: object, combination: str) -> None:
         if is_unsupported:
             raise ValueError(f"Unsupported set of arguments: {combination} cannot be combined.")
 
-    def _minimise(
-        self, design: Design, loss: Loss, progress: Progress, seed: int, threads: int
-    ) -> None:
+    def _minimise(self, design: Design, loss: Loss, progress: Progress, seed: int) -> None:
         is_lasso = isinstance(self, LinearSVC) and self.penalty == "l1"
         strategy = choose(design, loss, self.dual, is_lasso, self._forced)
-        minimise(strategy, design, loss, progress, seed, threads)
+        minimise(strategy, design, loss, progress, seed)
 
     def _keep(self, X: MatrixLike, design: Design, weights: np.ndarray, attributes: State) -> None:
         intercept: Any = 0.0
@@ -140,13 +139,12 @@ class LinearSVC(PenalisedIntercept, Classifier):
     ) -> tuple[np.ndarray, State]:
         is_binary = len(by_class) == 2
         problems = len(by_class) - is_binary
-        threads = thread_count(self.n_jobs) // problems or 1
 
         def solve(k: int, progress: Progress, seed: int) -> None:
             is_own = codes == k + is_binary
             factors = by_class[codes] if is_binary else np.where(is_own, by_class[k], 1.0)
             loss = Loss.of(np.where(is_own, 1.0, -1.0), price * factors, self.loss != "hinge")
-            self._minimise(design, loss, progress, seed, threads)
+            self._minimise(design, loss, progress, seed)
 
         return self._solve_each(design.X, problems, design.size, solve)
 
@@ -248,7 +246,7 @@ class LinearSVR(PenalisedIntercept, Regressor):
         loss = Loss.of(targets[rows], self.C * weights[rows], is_squared, self.epsilon)
 
         def solve(_: int, progress: Progress, seed: int) -> None:
-            self._minimise(design, loss, progress, seed, thread_count(self.n_jobs))
+            self._minimise(design, loss, progress, seed)
 
         planes, attributes = self._solve_each(design.X, 1, design.size, solve)
         self._keep(X, design, planes[0], attributes)

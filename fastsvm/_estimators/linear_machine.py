@@ -132,9 +132,8 @@ class LinearMachine(Estimator):
         if not has_sparse_rows or X.nnz > coef.shape[1] // 4:  # most of coef_ is needed anyway
             planes = np.asarray(densified(coef).T, order="C" if has_sparse_rows else "K")
             multiply = partial(product, dense=planes)
-        threads = self.n_jobs if has_sparse_rows else 1  # BLAS has threads of its own
         lengths = run_lengths(run, run)
-        return stream(rows, lambda X: multiply(X) + self.intercept_, finish, lengths, threads)
+        return stream(rows, lambda X: multiply(X) + self.intercept_, finish, lengths, self.n_jobs)
 
 
 @contextlib.contextmanager

@@ -8,8 +8,8 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.jit import inline, jit
-from fastsvm._compile.memory import item, load_like, store, transpose
-from fastsvm._compile.simd import lanes, splat
+from fastsvm._compile.memory import item, load, load_like, store, transpose
+from fastsvm._compile.simd import cast_for, lanes, splat
 from fastsvm._data.matrix import Matrix
 from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.layout import STRIP, Evaluator, Scratch, fill, padded
@@ -69,7 +69,10 @@ def _fill_band(
             fill(evaluator, rows, left, padded(right), tile)
             for q in range(len(rows)):
                 row, copy = tile[q], gram[first + top + q][left:right]
-                for c in range(len(copy)):
+                in_vectors = len(copy) - len(copy) % lanes(row)
+                for c in range(0, in_vectors, lanes(row)):
+                    store(copy, c, cast_for(copy, load(row, c)))
+                for c in range(in_vectors, len(copy)):
                     store(copy, c, item(row, c))
             if mirror:
                 _mirror(gram, first + top, first + top + len(rows), left, right)

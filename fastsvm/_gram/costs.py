@@ -41,6 +41,8 @@ STORED_ENTRY = 0.5
 PYTHON_ENTRY = 30.0
 #: The cost of reading one entry from the row cache and adding it to a gradient.
 CACHED_ENTRY = 0.2
+#: The cost of finding where a range of columns begins in one rare feature's inverted list.
+RARE_FEATURE_SEARCH = 20.0
 #: The cost of one SMO iteration on a working set of the usual size.
 SMO_ITERATION = 1000
 #: What the driver's loop costs on a problem of 1,000 rows, apart from computing kernel entries.
@@ -96,7 +98,8 @@ def gradient_update(columns: int, computed: int, added: int, entry: float) -> fl
 
     Of those rows, `computed` are not in the cache and cost `entry` for each of their entries.
     """
-    return columns * (computed * entry + added * CACHED_ENTRY)
+    # However few rows are computed, all the packed columns must be read from memory once.
+    return columns * ((computed + 4 * (computed > 0)) * entry + added * CACHED_ENTRY)
 
 
 def prediction_row(vectors: int, entry: float, lines: int) -> float:
@@ -151,6 +154,16 @@ def before_proximal_newton(newton: float, usual_smo: float, effective_c: float) 
     """
     will_lose = is_proximal_newton_favoured(newton, usual_smo) or effective_c >= _CRAWLING_C
     return newton / 2 if will_lose else 2 * (usual_smo + newton)
+
+
+def is_coordinate_descent_favoured(effective_c: float, rows: int, variables: int) -> bool:
+    """Whether coordinate descent gives a linear kernel a start that is worth its time.
+
+    `effective_c` is C times the total variance of the features. The passes that are needed grow
+    with it. Beyond the first limit a stored Gram matrix is faster, and beyond the second the
+    proximal method is. A regressor, with two variables for each row, meets the second sooner.
+    """
+    return effective_c <= min(variables / 300, 4e4 * rows / variables**2)
 
 
 def hessian(rows: int, nonzeros: float, is_sparse: bool) -> float:

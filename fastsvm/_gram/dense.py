@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._compile.addresses import call
-from fastsvm._compile.jit import inline, routine
+from fastsvm._compile.jit import inline, jit, routine
 from fastsvm._compile.memory import (
     four_zeros,
     gather,
@@ -21,7 +21,17 @@ from fastsvm._compile.memory import (
     transpose,
     zeros_abreast,
 )
-from fastsvm._compile.simd import Lanes, absolute, fma, lanes, maximum, splat
+from fastsvm._compile.simd import (
+    Lanes,
+    absolute,
+    cast_for,
+    fma,
+    lane_sum,
+    lanes,
+    maximum,
+    splat,
+    upcast,
+)
 from fastsvm._gram.layout import (
     DOT,
     SQUARED_DISTANCE,
@@ -41,6 +51,25 @@ _RUN = 64
 def roundings_in_sum(width: int) -> int:
     """Return the most times that a term is rounded on its way into a sum over `width` features."""
     return min(width, _RUN) + (width - 1) // _RUN
+
+
+@jit
+def round_rows(X: np.ndarray, origin: np.ndarray, out: np.ndarray, squares: np.ndarray) -> None:
+    """Set `out` to X less `origin` in float32, and `squares` to its rows' squared norms.
+
+    The norms are summed in float64, because the error bound counts on each being rounded only once.
+    """
+    in_vectors = X.shape[1] - X.shape[1] % lanes(X)
+    for row in range(len(X)):
+        sums, rest = splat(X, 0.0), 0.0
+        for k in range(0, in_vectors, lanes(X)):
+            rounded = cast_for(out, load(X, (row, k)) - load(origin, k))
+            store(out, (row, k), rounded)
+            sums = fma(upcast(rounded), upcast(rounded), sums)
+        for k in range(in_vectors, X.shape[1]):
+            store(out, (row, k), item(X, (row, k)) - item(origin, k))
+            rest += np.float64(item(out, (row, k))) * item(out, (row, k))
+        store(squares, row, lane_sum(sums) + rest)
 
 
 @routine

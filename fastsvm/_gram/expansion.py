@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from fastsvm._data.matrix import Samples
 from fastsvm._gram import costs
 from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.layout import Evaluator, Scratch, fill, padded
-from fastsvm._runtime.threads import run_tasks
+from fastsvm._runtime.threads import run_tasks, threads_for
 
 
 @inline
@@ -174,7 +175,7 @@ class Expansion:
         self.matrix, self.columns = matrix, matrix.columns(ids)
         self._idle: list[tuple[Any, ...]] = []
         self.shape = len(sizes), lines
-        row_cost = costs.prediction_row(len(ids), matrix.cost, lines)
+        self._row_cost = row_cost = costs.prediction_row(len(ids), matrix.cost, lines)
         height = matrix.tile_shape[0]
         #: The number of queries in one task. It is enough to be worth handing to a thread, but not
         #: so many as to delay Ctrl-C.
@@ -217,11 +218,14 @@ class Expansion:
         """Return the sums at the matrix's own samples `ids`."""
         out = np.zeros((len(ids), *self.shape))
 
+        threads = threads_for(len(ids) * self._row_cost, threads if self.matrix.is_compiled else 1)
+        tasks = threads * math.ceil(len(ids) / self.task_rows / threads)
+        length = math.ceil(len(ids) / max(tasks, 1))
+
         def work(start: int) -> None:
-            part = slice(start, start + self.task_rows)
+            part = slice(start, start + length)
             self._adder(*self.columns.serve(ids[part]))(out[part])
 
-        if self._bounds[-1]:
-            threads = threads if self.matrix.is_compiled else 1
-            run_tasks(work, range(0, len(ids), self.task_rows), threads)
+        if self._bounds[-1] and len(ids):
+            run_tasks(work, range(0, len(ids), length), threads)
         return out

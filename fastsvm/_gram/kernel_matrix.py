@@ -63,6 +63,8 @@ class KernelMatrix:
     rare_features = 0.0
     #: The numbers of queries and of columns in a tile, a block that stays in the CPU's caches.
     tile_shape: tuple[int, int] = 4, 1024
+    #: The fewest columns that are worth a thread of their own. Each thread sets up each query anew.
+    least_columns = layout.STRIP
     #: How many values each column takes up in the packed panels.
     panel_width = 0
 
@@ -107,9 +109,9 @@ class KernelMatrix:
         """Allocate room for any `count` columns with up to `entries` index entries."""
         return Columns(self, count, entries)
 
-    def new_scratch(self) -> Scratch:
-        """Allocate a tile of `tile_shape`, with further rows for the formula's stack."""
-        height, span = self.tile_shape
+    def new_scratch(self, most_columns: int = 2**62) -> Scratch:
+        """Allocate a tile of up to `tile_shape`, with further rows for the formula's stack."""
+        height, span = self.tile_shape[0], min(self.tile_shape[1], padded(most_columns))
         # The rows are padded, because rows a power of two apart compete for the same cache sets.
         stride = span + 16
         tile = aligned_empty(height * self.depth * stride, self.dtype).reshape(-1, stride)

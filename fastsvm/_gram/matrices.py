@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from fastsvm._compile.memory import aligned_empty
 from fastsvm._data.matrix import Compact, Csr, Matrix, as_csr, as_dense, read_only, runs
 from fastsvm._data.statistics import middle_of
 from fastsvm._gram import costs, layout
-from fastsvm._gram.dense import measure_dense, pack_dense, roundings_in_sum
+from fastsvm._gram.dense import measure_dense, pack_dense, round_rows, roundings_in_sum
 from fastsvm._gram.error_bound import ROUNDOFF, Rounding
 from fastsvm._gram.formula import (
     LINEAR,
@@ -89,8 +90,10 @@ class DenseMatrix(KernelMatrix):
         # Centred data loses the least to rounding, and centring does not change distances.
         is_movable = dtype == FLOAT32 and layout.DOT not in measures(formula)
         with np.errstate(over="ignore", invalid="ignore"):
-            self._origin = middle_of(X) if is_movable else 0.0
-        self._working = self._rounded(X)
+            self._origin = middle_of(X) if is_movable else np.zeros(X.shape[1])
+        self._working, norms = self._rounded(X)
+        if norms is not None:
+            self.squared_norms = norms
         self._given_formula = formula
         if X.shape[1] >= _NORMS_FROM_WIDTH and len(X):
             self.formula = by_norms(formula, float(self.squared_norms.max()))
@@ -98,14 +101,15 @@ class DenseMatrix(KernelMatrix):
         self._bind(layout.dense_samples(self._working, norms))
         self.reads_in_place = dtype == FLOAT64 and norms is None
 
-    def _rounded(self, X: Matrix | Compact) -> np.ndarray:
+    def _rounded(self, X: Matrix | Compact) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the rows at working precision, and their squared norms if those come with them."""
         if self.dtype == FLOAT64:
-            return as_dense(X)
-        out = np.empty(X.shape, FLOAT32)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for run in runs(X):
-                np.subtract(as_dense(X[run]), self._origin, out=out[run], casting="same_kind")
-        return out
+            return as_dense(X), None
+        out = aligned_empty(X.shape[0] * X.shape[1], FLOAT32).reshape(X.shape)
+        norms = np.empty(len(X))
+        for run in runs(X):
+            round_rows(read_only(as_dense(X[run])), self._origin, out[run], norms[run])
+        return out, norms
 
     @property
     def features(self) -> Matrix | Compact | None:
@@ -115,13 +119,16 @@ class DenseMatrix(KernelMatrix):
         return _surplus_bytes(self)
 
     def encode(self, X: Matrix) -> Encoded:
-        X = self._rounded(X)
-        return layout.dense_samples(X, squares(X)[None] if self.samples.norms.size else None)
+        X, norms = self._rounded(X)
+        if not self.samples.norms.size:
+            return layout.dense_samples(X)
+        with np.errstate(over="ignore"):
+            norms = squares(X) if norms is None else norms.astype(FLOAT32)
+        return layout.dense_samples(X, norms[None])
 
     @built_once
     def squared_norms(self) -> np.ndarray:
-        # The bound on an entry's error counts on each norm being rounded only once.
-        return np.einsum("ij,ij->i", self._working, self._working, dtype=FLOAT64)
+        return squares(self._working)
 
     def _how_rounded(self, radii: np.ndarray) -> Rounding:
         width = self.panel_width
@@ -185,6 +192,7 @@ class SparseMatrix(KernelMatrix):
         frequent = len(X.data) / max(len(X), 1) - rare
         self.cost = costs.sparse_entry(frequent, self._vocabulary.overlap, dtype)
         self.rare_features = float(rare)
+        self.least_columns = max(layout.STRIP, int(rare * costs.RARE_FEATURE_SEARCH / self.cost))
         self.tile_shape = (96, 8192) if rare >= TEXT_FROM_RARE_FEATURES else (32, 1024)
 
     @property
@@ -266,7 +274,7 @@ class StoredCopy(StoredMatrix):
         is_rounded_once: bool = False,
     ) -> None:
         super().__init__(gram)
-        self._is_rounded_once = is_rounded_once
+        self._is_rounded_once, self.gram, self.ids = is_rounded_once, gram, ids
         self.X, places = original.X, np.zeros(len(original.X), np.int64)
         places[ids] = np.arange(len(ids))
         self._bind(self.samples._replace(bounds=read_only(places)))
@@ -275,7 +283,7 @@ class StoredCopy(StoredMatrix):
             original = copy.copy(original)
             original.diagonal = gram.diagonal()[places]
         self.diagonal, self.kernel_norms = original.diagonal, original.kernel_norms
-        self.rounding, self._original, self._ids = original.rounding, original, ids
+        self.rounding, self._original = original.rounding, original
 
     @built_once
     def representatives(self) -> np.ndarray:
@@ -284,7 +292,7 @@ class StoredCopy(StoredMatrix):
         The original's representative may not be among the samples that are held.
         """
         same, first_held = self._original.representatives, np.full(len(self.X), len(self.X))
-        np.minimum.at(first_held, same[self._ids], self._ids)
+        np.minimum.at(first_held, same[self.ids], self.ids)
         return np.where(first_held[same] < len(same), first_held[same], same)
 
     @property

@@ -6,18 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsvm._compile.jit import inline, unrolled
+from fastsvm._compile.jit import inline, jit, unrolled
 from fastsvm._compile.memory import item, load, prefetch, store
 from fastsvm._compile.simd import fma, lane_sum, lanes, splat
-from fastsvm._data.matrix import Csr, Matrix, as_dense, read_only, runs, stored_values
+from fastsvm._data.dense_algebra import add_outer_products, padded_zeros, symmetric
+from fastsvm._data.matrix import Csr, Matrix, as_csr, as_dense, read_only, runs, stored_values
 from fastsvm._runtime.once import built_once
-from fastsvm._runtime.threads import checkpoint, run_tasks
+from fastsvm._runtime.threads import checkpoint, run_tasks, threads_for
 
 #: Weights are dense vectors, so their number is limited.
 MOST_FEATURES = 2**28
 _DENSE_FROM_SHARE = 0.4  # of non-zeros, from which whole vectors beat indexed entries
+#: An array is copied to sparse rows if at most this share of its values is non-zero, and it is too
+#: large for the CPU's second-level cache.
+_SPARSE_UP_TO_SHARE, _SPARSE_FROM_SIZE = 0.15, 2**17
+#: The time to read one value of X from memory in a pass over the rows, in nanoseconds.
+_VALUE_COST = 0.2
 _PART_VALUES, _MOST_PARTS = 2**18, 16  # for a thread, each of which adds a vector to sum
-_GRAM_CHUNK = 2**20  # values copied for one BLAS call: enough for its full rate
+#: Dense rows are copied for the Hessian about this many values at a time, so that they stay in the
+#: CPU's cache. But a copy has at least this many rows, since each costs a pass over the Hessian.
+_GRAM_VALUES, _GRAM_ROWS = 2**16, 256
 
 
 class Table(NamedTuple):
@@ -78,9 +86,9 @@ def prefetch_row(table: Table, row: int) -> None:
 
 
 @unrolled
-def _scores(table: Table, w: np.ndarray, out: np.ndarray) -> None:
-    for row in range(len(out)):
-        store(out, row, dot(table, row, w))
+def _scores(table: Table, w: np.ndarray, first: int, out: np.ndarray) -> None:
+    for k in range(len(out)):
+        store(out, k, dot(table, first + k, w))
 
 
 @unrolled
@@ -113,14 +121,23 @@ def _squares(table: Table, weights: np.ndarray, by_row: np.ndarray, by_feature: 
 
 
 @unrolled
-def _sparse_gram(table: Table, rows: np.ndarray, weights: np.ndarray, lower: np.ndarray) -> None:
+def _sparse_gram(table: Table, rows: np.ndarray, weights: np.ndarray, upper: np.ndarray) -> None:
     for row in rows:
-        start = item(table.indptr, row)
-        for a in range(start, item(table.indptr, row + 1)):
+        stop = item(table.indptr, row + 1)
+        for a in range(item(table.indptr, row), stop):
             i, scaled = item(table.indices, a), item(weights, row) * item(table.values, a)
-            for b in range(start, a + 1):
+            for b in range(a, stop):
                 j = item(table.indices, b)
-                store(lower, (i, j), item(lower, (i, j)) + scaled * item(table.values, b))
+                store(upper, (i, j), item(upper, (i, j)) + scaled * item(table.values, b))
+
+
+@jit
+def _scale_rows(table: Table, rows: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    """Set each row of `out` to one of `rows` times the root of its weight's size."""
+    for k in range(len(rows)):
+        for c in range(0, out.shape[1], lanes(out)):
+            store(out, (k, c), splat(out, 0.0))
+        add(table, item(rows, k), abs(item(weights, item(rows, k))) ** 0.5, out[k])
 
 
 @unrolled
@@ -156,13 +173,21 @@ def require_room_for_weights(features: int) -> None:
         )
 
 
+def _in_faster_layout(X: Matrix) -> Matrix:
+    if isinstance(X, Csr):
+        return as_dense(X) if len(X.data) >= _DENSE_FROM_SHARE * len(X) * X.shape[1] else X
+    if X.size < _SPARSE_FROM_SIZE:
+        return X
+    sample = X[:: len(X) // 128 + 1]
+    return as_csr(X) if np.count_nonzero(sample) < _SPARSE_UP_TO_SHARE * sample.size else X
+
+
 class Design:
     """X with one more feature, which is `bias` in every row."""
 
-    def __init__(self, X: Matrix, bias: float) -> None:
+    def __init__(self, X: Matrix, bias: float, threads: int = 1) -> None:
         require_room_for_weights(X.shape[1])
-        if isinstance(X, Csr) and len(X.data) >= _DENSE_FROM_SHARE * len(X) * X.shape[1]:
-            X = as_dense(X)
+        X, self._threads = _in_faster_layout(X), threads
         if isinstance(X, Csr):
             indices, indptr = X.indices.astype(np.int32), X.indptr
         else:
@@ -174,9 +199,14 @@ class Design:
 
     def scores(self, w: np.ndarray) -> np.ndarray:
         """Return X w."""
-        checkpoint()
         out = np.empty(self.count)
-        _scores(self.table, w, out)
+        threads = threads_for(len(self.table.values) * _VALUE_COST, self._threads)
+        share = self.count // threads + 1
+
+        def score_part(first: int) -> None:
+            _scores(self.table, w, first, out[first : first + share])
+
+        run_tasks(score_part, range(0, self.count, share), threads)
         return out
 
     def combine(self, coef: np.ndarray) -> np.ndarray:
@@ -185,9 +215,7 @@ class Design:
         _combine(self.table, coef, out)
         return out
 
-    def curve(
-        self, rows: np.ndarray, weights: np.ndarray, v: np.ndarray, threads: int
-    ) -> np.ndarray:
+    def curve(self, rows: np.ndarray, weights: np.ndarray, v: np.ndarray) -> np.ndarray:
         """Return X' diag(weights) X v, where only `rows` have weight.
 
         The parts that threads take do not depend on their number, so neither do the bits.
@@ -199,7 +227,7 @@ class Design:
         def add_part(k: int) -> None:
             _curve(self.table, rows[k * share :][:share], weights, v, out[k])
 
-        run_tasks(add_part, range(count), threads)
+        run_tasks(add_part, range(count), self._threads)
         return out.sum(axis=0)
 
     def squares(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -211,27 +239,27 @@ class Design:
     @built_once
     def squared_norms(self) -> np.ndarray:
         """|x|^2 for each row."""
+        if not isinstance(self.X, Csr):
+            with np.errstate(over="ignore"):
+                return np.einsum("ij,ij->i", self.X, self.X) + self.table.bias * self.table.bias
         return self.squares(np.ones(self.count))[0]
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """Return X' diag(weights) X, in time that grows with the rows that have weight."""
-        gram, rows = np.zeros((self.size, self.size)), np.flatnonzero(weights)
+        upper, rows = padded_zeros(self.size, self.size), np.flatnonzero(weights != 0)
         if isinstance(self.X, Csr):
-            _sparse_gram(self.table, rows, weights, gram)
-            gram = gram + gram.T
-            gram.flat[:: self.size + 1] /= 2
-        else:
-            step = 1 + _GRAM_CHUNK // self.size
-            for sign in 1.0, -1.0:  # as A'A, BLAS does half the work
-                signed = rows[sign * weights[rows] > 0]
-                for start in range(0, len(signed), step):
-                    checkpoint()
-                    chunk = signed[start : start + step]
-                    scaled = self.X.take(chunk, axis=0)
-                    scaled *= np.sqrt(sign * weights[chunk])[:, None]
-                    gram[:-1, :-1] += sign * (scaled.T @ scaled)
-        gram[-1] = gram[:, -1] = self.table.bias * self.combine(weights)
-        return gram
+            _sparse_gram(self.table, rows, weights, upper)
+            upper[:, self.size - 1] = self.table.bias * self.combine(weights)
+            return symmetric(upper)
+        step = max(_GRAM_ROWS, _GRAM_VALUES // self.size)
+        scaled = padded_zeros(min(step, len(rows)), self.size)
+        for sign in 1.0, -1.0:
+            signed = rows[sign * weights[rows] > 0]
+            for start in range(0, len(signed), step):
+                chunk = signed[start : start + step]
+                _scale_rows(self.table, chunk, weights, scaled)
+                add_outer_products(scaled[: len(chunk)], sign, upper, self._threads)
+        return symmetric(upper)
 
     def by_feature(self, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the values, rows and starts of the transpose, with each row times its factor."""

@@ -6,6 +6,7 @@ from collections import deque
 
 import numpy as np
 
+from fastsvm._data.dense_algebra import Cholesky
 from fastsvm._gram import costs
 from fastsvm._linear.design import Design
 from fastsvm._linear.loss import inner
@@ -21,10 +22,10 @@ class Newton:
     to how the features are scaled or correlated.
     """
 
-    def __init__(self, design: Design, threads: int = 1, is_compiled: bool = False) -> None:
+    def __init__(self, design: Design, is_compiled: bool = False) -> None:
         #: Whether `minimise_small` is to take these steps, in one call.
         self.is_compiled = is_compiled
-        self._design, self._threads = design, threads
+        self._design = design
         self._hessian: np.ndarray | None = None
         self._curvature = np.zeros(design.count)
 
@@ -32,7 +33,7 @@ class Newton:
         """Hear that the loss has changed."""
 
     def __call__(self, w: np.ndarray, gradient: np.ndarray, curvature: np.ndarray) -> np.ndarray:
-        design, rows = self._design, np.flatnonzero(curvature)
+        design, rows = self._design, np.flatnonzero(curvature != 0)
         filled = len(design.table.values) / design.count + 1
         is_sparse = len(design.table.indices) > 0
         explicit_cost = costs.explicit_newton_step(len(rows), design.size, filled, is_sparse)
@@ -57,7 +58,7 @@ class Newton:
         hessian = self._hessian.copy()
         # The relative ridge keeps the matrix definite where rounding would swallow the identity.
         hessian.flat[:: len(hessian) + 1] = np.abs(hessian.diagonal()) * (1 + 1e-14) + 1
-        return np.linalg.solve(hessian, -gradient)
+        return Cholesky(hessian).solve(-gradient)
 
     def _conjugate(
         self, gradient: np.ndarray, curvature: np.ndarray, rows: np.ndarray, steps: int
@@ -69,7 +70,7 @@ class Newton:
         search = scale * residual
         size, decrease = inner(residual, search), 0.0
         for step in range(1, steps + 1):
-            curved = search + self._design.curve(rows, curvature, search, self._threads)
+            curved = search + self._design.curve(rows, curvature, search)
             length = size / inner(search, curved) if size else 0.0
             direction += length * search
             residual -= length * curved

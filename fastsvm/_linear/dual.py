@@ -18,6 +18,9 @@ from fastsvm._linear.shuffle import shuffle, swap
 #: many are always worth trying, and make one compiled call. A visit costs as much as some more.
 _CHEAP_VALUES, _VISIT_VALUES = 500_000, 25
 _EXACT_VIOLATION, _EXACT_GAP = 1e-12, 1e-13  # relative; what sums in float64 leave of zero
+#: A row is left out of later sweeps once it is further from moving than this share of the worst
+#: violation. Few rows need waking afterwards, and a share of 1 takes a quarter longer.
+RESTING_SHARE = 0.1
 
 
 @inline
@@ -89,7 +92,7 @@ def _sweeps(
     while True:
         sweeps, visits = sweeps + 1, visits + count
         count, worst, gap = _sweep(
-            table, loss, squared_norms, active[:count], worst, random, coef, w
+            table, loss, squared_norms, active[:count], RESTING_SHARE * worst, random, coef, w
         )
         if gap <= enough or sweeps >= most_sweeps:
             return sweeps, visits, count, worst, gap

@@ -14,6 +14,7 @@ import numpy as np
 
 from fastsvm._compile.jit import inline, unrolled
 from fastsvm._compile.memory import item, store
+from fastsvm._data.dense_algebra import Cholesky, outer_products
 from fastsvm._data.matrix import Csr, as_dense
 from fastsvm._linear.design import Design
 from fastsvm._linear.loss import Loss, inner
@@ -136,9 +137,9 @@ def _newton_direction(
         columns = as_dense(
             Csr(A.values[: A.starts[-1]], A.rows[: A.starts[-1]], A.starts, (size, count))
         )
-        hessian = columns @ columns.T
+        hessian = outer_products(columns.T)
         hessian.flat[:: size + 1] = hessian.diagonal() * (1 + 1e-10) + 1e-12
-        return np.linalg.solve(hessian, -gradient)
+        return Cholesky(hessian).solve(-gradient)
     direction, residual = np.zeros(size), -gradient
     search = residual / diagonal
     length = inner(residual, search)

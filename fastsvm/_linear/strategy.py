@@ -15,7 +15,9 @@ from fastsvm._linear.progress import Progress
 
 _TALL = 3  # with so many rows for each feature, Newton's method wins even with many features
 _DUAL_PASSES = 30  # after so many passes over the data, Newton's method finishes sooner
-_MOST_COMPILED_PRODUCTS = 200_000  # for one Hessian; beyond this, BLAS repays its calls
+_MOST_COMPILED_PRODUCTS = (
+    200_000  # for one Hessian; beyond this, blocked products repay their calls
+)
 
 
 class LinearStrategy(NamedTuple):
@@ -61,7 +63,6 @@ def minimise(
     loss: Loss,
     progress: Progress,
     seed: int,
-    threads: int,
 ) -> None:
     """Solve a problem, and leave the solution in `progress`."""
     progress.note(strategy.in_words)
@@ -74,5 +75,5 @@ def minimise(
         passes, sweeps = strategy.dual_passes or 0, progress.remaining * 2 // 3
         coef = descend_dual(design, loss, progress, seed, passes, sweeps)
     if coef is None or progress.outcome is None:
-        newton = Newton(design, threads, bool(strategy.compiled_newton))
+        newton = Newton(design, bool(strategy.compiled_newton))
         descend_primal(design, loss, progress, newton, coef)

@@ -194,10 +194,8 @@ class Predictor:
         kernel = self._model.kernel
         if kernel.takes_all_rows:
             rows = kernel.to_predict(rows, self._model.vectors)
-        name, values, lengths = self.route(rows.shape[0], signs_only)
-        # Dense hyperplanes go through BLAS, which has its own threads. The last bits of its results
-        # also depend on how the rows are divided.
-        if kernel.holds_gil or (name == "hyperplanes" and not rows.is_sparse):
+        _, values, lengths = self.route(rows.shape[0], signs_only)
+        if kernel.holds_gil:
             n_jobs = 1
         return stream(rows, MethodType(values, self), finish, lengths, n_jobs)
 

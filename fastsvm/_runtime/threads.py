@@ -2,6 +2,9 @@
 
 The caller always works too, and never waits for a worker that has not begun. So a job finishes
 even where no thread can start or run: after `fork`, at a thread limit, or while Python exits.
+
+A task may run tasks of its own. Those get only the threads that the outer job leaves spare, so
+pairs of classes and the kernel rows within each pair share one number of threads.
 """
 
 from __future__ import annotations
@@ -51,7 +54,10 @@ def _hire(count: int) -> list[SimpleQueue[Callable[[], None]]]:
 class _Job(Generic[Task]):
     """Tasks that several threads take, each task once."""
 
-    def __init__(self, function: Callable[[Task], object], tasks: Sequence[Task]) -> None:
+    def __init__(
+        self, function: Callable[[Task], object], tasks: Sequence[Task], spare: list[None]
+    ) -> None:
+        self._spare = spare
         self._function: Callable[[Task], object] = function
         self._pending = list(reversed(tasks))
         self._lock = threading.Lock()
@@ -62,9 +68,9 @@ class _Job(Generic[Task]):
 
     def work(self) -> None:
         """Run tasks until none is left or one has failed."""
-        outer = getattr(_local, "failures", ())
+        outer = getattr(_local, "failures", ()), getattr(_local, "spare", None)
         try:
-            _local.failures = self._watched
+            _local.failures, _local.spare = self._watched, self._spare
             while True:
                 with self._lock:
                     if not self._pending:
@@ -75,13 +81,14 @@ class _Job(Generic[Task]):
         except BaseException as failure:
             self.failures.append(failure)
         finally:
-            _local.failures = outer
+            _local.failures, _local.spare = outer
 
     def help(self) -> None:
         """As `work`, on a worker's thread."""
         with self._lock:
             self._helping += 1
         self.work()
+        self._spare.append(None)
         with self._lock:
             self._helping -= 1
         self._ended.put(None)
@@ -96,22 +103,41 @@ class _Job(Generic[Task]):
         self._function = id
 
 
-def run_tasks(function: Callable[[Task], object], tasks: Sequence[Task], threads: int) -> None:
+def _take(spare: list[None], most: int) -> int:
+    """Take up to `most` items from a list that other threads share, and return how many."""
+    for taken in range(most):
+        try:
+            spare.pop()
+        except IndexError:
+            return taken
+    return most
+
+
+def run_tasks(
+    function: Callable[[Task], object], tasks: Sequence[Task], threads: int, at_once: int = 0
+) -> None:
     """Call `function` on every task, on this thread and up to `threads - 1` others.
 
+    If `at_once` is given, only so many tasks run at a time, and the other threads are left spare.
     The first exception, Ctrl-C included, stops the rest, and is raised once they have stopped.
     """
-    if threads <= 1 or len(tasks) <= 1:
+    helpers = min(threads, len(tasks), at_once or threads) - 1
+    # The list has an item for each thread that the outermost job may still put to work.
+    outer_spare = getattr(_local, "spare", None)
+    spare = [None] * (threads - 1) if outer_spare is None else outer_spare
+    if helpers <= 0 or not (helpers := _take(spare, helpers)):
         for task in tasks:
             checkpoint()
             function(task)
         return
-    job = _Job(function, tasks)
-    inboxes = _hire(min(threads, len(tasks)) - 1)
+    job = _Job(function, tasks, spare)
+    inboxes = _hire(helpers)
     try:
         for inbox in inboxes:
             inbox.put(job.help)
         job.work()
+        if outer_spare is None:
+            spare.append(None)  # this thread only waits from now on, so its core is free
         job.finish()
     except BaseException as failure:
         job.failures.append(failure)
@@ -151,5 +177,7 @@ def checkpoint() -> None:
 
 
 def threads_for(nanoseconds: float, threads: int) -> int:
-    """Return how many of `threads` a job of this length repays waking."""
+    """Return how many of `threads` a job of this length repays waking, if they are spare."""
+    if (spare := getattr(_local, "spare", None)) is not None:
+        threads = min(threads, 1 + len(spare))
     return max(1, min(threads, int(nanoseconds / _WAKING_NANOSECONDS)))

@@ -17,6 +17,7 @@ from fastsvm._compile.memory import item, store
 from fastsvm._gram.costs import Sizes
 from fastsvm._gram.kernel_matrix import FLOAT32, KernelMatrix
 from fastsvm._gram.layout import Evaluator, fill, pack, padded
+from fastsvm._gram.matrices import StoredCopy
 from fastsvm._runtime.monitor import Monitor, Outcome
 from fastsvm._runtime.once import built_once
 from fastsvm._solver.feasibility import continue_from, fit_to_matrix, make_feasible
@@ -65,6 +66,9 @@ class Options(NamedTuple):
     batch_shrinking: bool
     conjugate: bool
     recheck_limit: int
+    #: Whether every job has just the samples of a `StoredCopy`, in its order. SMO then reads that
+    #: matrix in place, instead of copying its rows to a tile.
+    in_place: bool
 
 
 class Batch:
@@ -85,14 +89,19 @@ class Batch:
         self._capacity, self._postings, entries = capacity, postings, postings(matrix)
         sizes, is_costly = options.sizes, options.rows_are_costly
         # Shrinking does not pay for fewer variables, since SMO passes over them quickly anyway.
-        self._shrinks_from = sizes.tile_side(FLOAT32) // 4
+        self._shrinks_from = sizes.tile_side(FLOAT32) // 16
         may_shrink = settings.shrinking and options.batch_shrinking
         room = capacity // _SHRINKS_BY if may_shrink and capacity >= self._shrinks_from else 0
         unshrunk = WorkingSet(matrix, capacity, sizes, is_costly, entries)
+        tile = unshrunk.tile
+        if options.in_place:
+            assert isinstance(matrix, StoredCopy) and len(matrix.ids) == capacity
+            tile = Tile(matrix.ids.copy(), np.arange(capacity + 1), matrix.gram, capacity + 2)
         shrunk = WorkingSet(matrix, room, sizes, is_costly, entries) if room else unshrunk
         self._space = _Workspace(
             evaluator=unshrunk.columns.evaluator,
-            tile=unshrunk.tile,
+            tile=tile,
+            loaded=capacity if options.in_place else 0,
             search=unshrunk.search,
             products=unshrunk.products,
             kernel_norms=matrix.kernel_norms,
@@ -109,6 +118,8 @@ class Batch:
 
         Consecutive jobs on the same samples share the kernel rows that have been computed.
         """
+        if self._options.in_place:  # loading other rows would overwrite the stored matrix
+            assert np.array_equal(variables["row"][: self._capacity], self._space.tile.ids)
         self._run(jobs, variables, monitor)
         left = jobs["outcome"].nonzero()[0]
         if len(left) and self._options.recheck_limit:
@@ -141,7 +152,8 @@ class Batch:
     @built_once
     def _in_float64(self) -> Batch:
         capacity = min(self._capacity, self._options.recheck_limit)
-        options = self._options._replace(rows_are_costly=False)  # only support vectors need rows
+        # The rows are not computed all at once, since only the support vectors need theirs.
+        options = self._options._replace(rows_are_costly=False, in_place=False)
         return Batch(self._matrix.exact, capacity, self._postings, self._settings, options)
 
     def _run(self, jobs: np.ndarray, variables: np.ndarray, monitor: Monitor) -> None:
@@ -186,6 +198,8 @@ class _Workspace(NamedTuple):
 
     evaluator: Evaluator
     tile: Tile
+    #: The number of variables whose rows the tile holds from the start.
+    loaded: int
     search: PairSearch
     products: np.ndarray
     #: For each sample, a bound on its norm in feature space.
@@ -281,7 +295,9 @@ def _improve(
     biases = job.bias_0, job.bias_1
     # SMO pauses after this many iterations, in case the problem can be shrunk by then. Each pause
     # costs an update of the gradient, so it must not come too often.
-    pause = 2**21 // len(variables) + 4 * job.free
+    count = len(variables)
+    pause = 2**21 // count
+    pause = (pause if pause < 4 * count else 4 * count) + 4 * job.free
     budget = pause if may_shrink and not shrinks and pause < budget else budget
     if shrinks or job.unit == 0:
         goal = interim_goal(goal, job.gap)
@@ -300,7 +316,8 @@ def _improve(
 @inline
 def _advance(job: Record, variables: np.ndarray, space: _Workspace, terms: _Terms) -> None:
     """Work on a loaded job until it is solved or its budget is spent, and record its outcome."""
-    budget = 4 * len(variables) + 4000
+    # An iteration on few variables costs little beside the driver's Python, so they get more.
+    budget = 4 * len(variables) + (8000 if len(variables) < 500 else 4000)
     budget = budget if budget < terms.most_iterations else terms.most_iterations
     for rounds in range(_ROUNDS + 1):
         update_gradient(space.evaluator, space.tile, variables, space.products)
@@ -327,7 +344,7 @@ def _run_jobs(
     space: _Workspace, jobs: np.ndarray, all_variables: np.ndarray, terms: _Terms
 ) -> None:
     """Advance each job, but skip any that starts from a job which is still far from solved."""
-    tile, count = space.tile, 0
+    tile, count = space.tile, space.loaded
     for k in range(len(jobs)):
         job = jobs[k]
         job.outcome = _UNFINISHED
@@ -344,6 +361,7 @@ def _run_jobs(
             make_feasible(variables, group, job.sum_1 if group else job.sum_0)
         _advance(job, variables, space, terms)
         rows = item(tile.slots, len(tile.slots) - 1) - rows_before
+        rows += space.loaded * (k == 0)
         job.cache_misses += rows
         job.cache_hits = (2 * job.iterations - rows) * (2 * job.iterations > rows)
         job.kernel_evaluations += rows * count

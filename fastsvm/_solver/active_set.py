@@ -61,6 +61,7 @@ class ActiveSet:
         working_set: WorkingSet,
         updater: Updater | None,
         held: HeldRows | None = None,
+        is_shrunk: bool = False,
     ) -> None:
         self.method, self.matrix = method, method.matrix
         self.variables, self.groups, self.work = variables, groups, Work()
@@ -71,9 +72,11 @@ class ActiveSet:
         self.goal = 0.0
         self._rounds = self._rows_counted = 0
         if updater is None:
-            working_set.load(variables["row"], held, are_free(variables), threads)
+            # A problem that the batch has handed on may need no rows at all, only its certificate.
+            ahead = are_free(variables) if is_shrunk else slice(0)
+            working_set.load(variables["row"], held, ahead, threads)
         else:
-            self._selection = Selection(method, updater)
+            self._selection = Selection(method, updater, threads)
 
     @classmethod
     def of_all(
@@ -105,7 +108,7 @@ class ActiveSet:
         yield
         self.updater = _new_updater(self.method, self.variables, self._settings)
         self.updater.reach.omission, self.reach = self.reach.omission, self.updater.reach
-        self._selection = Selection(self.method, self.updater)
+        self._selection = Selection(self.method, self.updater, self._threads)
 
     @property
     def is_one_working_set(self) -> bool:
@@ -198,7 +201,7 @@ class ActiveSet:
         else:
             updater = self.updater.restricted_to(variables["row"])
         shrunk = ActiveSet(
-            self.method, variables, self.groups, self._threads, working_set, updater, held
+            self.method, variables, self.groups, self._threads, working_set, updater, held, True
         )
         shrunk.work = self.work
         shrunk.parent, shrunk._places_in_parent = self, places

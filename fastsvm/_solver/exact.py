@@ -21,8 +21,16 @@ def has_weight_vector(matrix: KernelMatrix) -> bool:
     return matrix.features is not None and matrix.features.shape[1] <= _MOST_FEATURES
 
 
+def _is_read_in_place(features: Samples, count: int) -> bool:
+    """Whether a pass over all of an array costs less than copying `count` of its rows."""
+    return isinstance(features, np.ndarray) and 4 * count >= len(features)
+
+
 def weight_vector(features: Samples, variables: np.ndarray) -> np.ndarray:
     """Return a linear kernel's w, as a column."""
+    if _is_read_in_place(features, len(variables)):
+        coef = np.bincount(variables["row"], variables["coef"], len(features))
+        return product(features, coef[:, None], transposed=True)
     weights, length = np.zeros((features.shape[1], 1)), run_length(features)
     for start in range(0, len(variables), length):
         part = variables[start : start + length]
@@ -34,6 +42,8 @@ def weight_vector(features: Samples, variables: np.ndarray) -> np.ndarray:
 
 def scores(features: Samples, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the products of some rows with a `weight_vector`."""
+    if _is_read_in_place(features, len(rows)):
+        return product(features, weights)[rows, 0]
     length = run_length(features)
     runs = (rows[start : start + length] for start in range(0, len(rows), length))
     return np.concatenate([product(features[run], weights)[:, 0] for run in runs])

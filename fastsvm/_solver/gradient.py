@@ -88,6 +88,7 @@ class CachedUpdater:
         nanoseconds = costs.gradient_update(length, misses, len(requests), matrix.cost)
         threads = threads_for(nanoseconds, self._threads)
         pieces = threads * min(4, 1 + int(nanoseconds / 1e6)) if threads > 1 else 1
+        pieces = min(pieces, 1 + length // matrix.least_columns)
         width = padded(-(-length // max(pieces, int(nanoseconds / costs.LONGEST_TASK))))
 
         def add_piece(start: int) -> None:
@@ -99,7 +100,7 @@ class CachedUpdater:
                 cached,
                 start,
                 stop,
-                matrix.new_scratch(),
+                matrix.new_scratch(width),
                 self._products,
             )
 

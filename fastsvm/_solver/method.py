@@ -16,7 +16,7 @@ from fastsvm._solver.working_set import WorkingSet
 #: a set are computed at once, and in a larger one most would go unused.
 _COSTLY_ONE_SET = 256
 #: For the same reason, a larger problem with costly rows begins with working sets of this size.
-_COSTLY_FIRST_SET = 192
+_COSTLY_FIRST_SET = 384
 
 
 class Method(NamedTuple):

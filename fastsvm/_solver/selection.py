@@ -39,7 +39,8 @@ class WorstViolators:
 class Selection:
     """Chooses one working set after another, and learns from how each has moved."""
 
-    def __init__(self, method: Method, updater: Updater) -> None:
+    def __init__(self, method: Method, updater: Updater, threads: int) -> None:
+        self._threads = threads
         self.method, self.updater = method, updater
         self._choosers: tuple[Chooser, ...] = *method.choosers, WorstViolators()
         #: `size` is the number of variables in the next working set. `rounds` counts the working
@@ -60,7 +61,10 @@ class Selection:
         kept = self._recently_free[-int(self.size * self.chooser.kept_share) :]
         self._by_age = np.concatenate([kept, self.chooser.choose(self, variables, violators, kept)])
         self._places = np.sort(self._by_age)  # so that memory is read in order
-        if self.method.rows_are_costly or self.moved_share > _MOST_MOVE:
+        # SMO computes a row on one thread, but a batch on all. Two threads only just make up for
+        # writing more rows to memory.
+        pays_ahead = self.moved_share * max(1, self._threads / 2) > _MOST_MOVE
+        if self.method.rows_are_costly or pays_ahead:
             return self._places, slice(None)
         return self._places, np.searchsorted(self._places, kept)
 

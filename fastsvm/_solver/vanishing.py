@@ -11,6 +11,7 @@ import numpy as np
 
 from fastsvm._compile.jit import inline
 from fastsvm._data.algebra import product
+from fastsvm._data.dense_algebra import Cholesky, outer_products
 from fastsvm._data.matrix import Samples, as_dense
 
 #: With s the largest norm of a row, |w| / (s sum(|b|)) measures the distance between the classes'
@@ -27,6 +28,9 @@ _LEAST_SKILL = 0.25
 #: A component of w counts as cancelled if it is below this share of the total size of its terms,
 #: since rounding alone leaves that much.
 _CANCELLED = 1e-14
+#: The ridge of the normal equations, as a share of their largest entry. It is just above their
+#: rounding error, and so a few refinements are enough.
+_RIDGE, _REFINEMENTS = 1e-14, 4
 
 
 @inline
@@ -55,11 +59,25 @@ def can_cancel_weights(features: Samples, variables: np.ndarray) -> bool:
     marks = variables["group"][free] == np.arange(2)[:, None]
     equations = np.vstack([rows.T / scales[:, None], marks]) * room[free]
     wanted = np.append(-w / scales, [0.0, 0.0])
-    shares = np.linalg.lstsq(equations, wanted, rcond=None)[0]
-    residual = np.abs(equations @ shares - wanted).max()
+    shares, residual = _shortest_solution(equations, wanted)
     return bool(
         np.abs(shares).max() <= 1 and residual <= _CANCELLED * np.abs(support["coef"]).sum()
     )
+
+
+def _shortest_solution(equations: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return the x of least norm for which `equations @ x` is `wanted`, and its largest residual.
+
+    The normal equations lose digits, and a ridge lets equations repeat. Solving again for what is
+    still missing makes up for both.
+    """
+    gram = outer_products(equations.T)
+    gram.flat[:: len(gram) + 1] += _RIDGE * gram.diagonal().max()
+    factor, x, missing = Cholesky(gram), np.zeros(equations.shape[1]), wanted
+    for _ in range(_REFINEMENTS):
+        x += product(equations, factor.solve(missing)[:, None], transposed=True)[:, 0]
+        missing = wanted - product(equations, x[:, None])[:, 0]
+    return x, float(np.abs(missing).max())
 
 
 def is_no_better_than_constant(variables: np.ndarray, bias: float) -> bool:

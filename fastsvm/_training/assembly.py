@@ -9,6 +9,7 @@ from fastsvm._gram.kernel_matrix import KernelMatrix
 from fastsvm._gram.matrices import StoredMatrix
 from fastsvm._runtime.monitor import Monitor
 from fastsvm._shortcuts.choosers import Neighbourhood, SpreadOut
+from fastsvm._shortcuts.coordinates import start_by_coordinates
 from fastsvm._shortcuts.copies import merge_copies
 from fastsvm._shortcuts.local.sweeps import sweep_neighbourhoods
 from fastsvm._shortcuts.local.updater import local_updater
@@ -21,6 +22,7 @@ from fastsvm._training.strategy import Facts, Strategy, choose
 #: The helper behind each switch of a strategy, in the order in which the solver tries them.
 _STARTS = {
     "merge_copies": merge_copies,
+    "coordinates": start_by_coordinates,
     "subsample": start_from_subsample,
     "sweeps": sweep_neighbourhoods,
 }

@@ -24,6 +24,12 @@ from fastsvm._training.pair_index import PairIndex, PairRun
 from fastsvm._training.storing import stored_parts
 from fastsvm._training.strategy import Facts, Strategy, choose
 
+#: The workers may use this much beside the cache. It is half of the 100 MB that a fit is allowed.
+_SPARE_BYTES = 50 * 2**20
+#: Free variables are seldom more than one in this many, so a cache with that share of a problem's
+#: kernel rows is enough. With less, it is better to solve fewer problems at a time.
+_LEAST_CACHED_SHARE = 8
+
 
 def solve_pairs(
     matrix: KernelMatrix,
@@ -65,6 +71,7 @@ def _facts_of(
         rows=rows,
         variables=rows * first.formulation.variables_per_row,
         models=len(builders),
+        box=first.formulation.C * float(used.max()) / (first.unit or 1.0),
         has_folds=first.problem_count > 1,
         has_sums=first.formulation.has_sums,
         is_timed=monitor.is_timed,
@@ -96,8 +103,8 @@ def _plan_tasks(
 class _Schedule:
     """Runs the tasks on threads.
 
-    If there are enough tasks, each thread takes entire tasks. Otherwise the tasks run in turn, and
-    the threads split each kernel row between them.
+    As many tasks run at a time as the threads and the memory allow. Any thread that has no task of
+    its own helps the others with their kernel rows.
     """
 
     def __init__(
@@ -121,15 +128,32 @@ class _Schedule:
         if largest > limit:
             self._capacity = int(sizes.max(initial=0, where=sizes <= limit))
         tasks = _plan_tasks(pairs, sizes, limit, matrix.cost, self._problems)
-        by_task = matrix.is_compiled and (largest <= limit or len(tasks) >= 2 * settings.threads)
-        workers = min(settings.threads, len(tasks)) if by_task else 1
         cache_bytes = strategy.cache_bytes - strategy.stored_rows**2 * matrix.dtype.itemsize
-        if workers > 1 or cache_bytes != settings.cache_bytes:
-            threads = 1 if workers > 1 else settings.threads
-            settings = settings._replace(threads=threads, cache_bytes=cache_bytes // workers)
-        self._matrix, self._settings = matrix, settings
+        workers = min(settings.threads, len(tasks)) if matrix.is_compiled else 1
+        if workers > 1:
+            workers, cache_bytes = self._share_memory(matrix, largest, workers, cache_bytes)
+        self._matrix, self._settings = matrix, settings._replace(cache_bytes=cache_bytes)
         self._batches: dict[int, Batch] = {}  # each thread's own
-        run_tasks(self._solve_task, tasks, workers)
+        run_tasks(self._solve_task, tasks, settings.threads, workers)
+
+    def _share_memory(
+        self, matrix: KernelMatrix, variables: int, workers: int, cache_bytes: int
+    ) -> tuple[int, int]:
+        """Return how many of `workers` can solve problems at once, and each one's share of cache.
+
+        Each worker has a tile, packed columns and variables. What those take beyond `_SPARE_BYTES`
+        comes out of the cache.
+        """
+        itemsize, tile_bytes = matrix.dtype.itemsize, self._strategy.sizes.tile_bytes
+        gram_bytes = variables * variables * itemsize
+        own = min(gram_bytes, tile_bytes) * 5 // 4  # a shrunk set has a smaller tile of its own
+        own += variables * (matrix.panel_width * itemsize + self._problems * VARIABLE.itemsize)
+        least_cache = 0
+        if variables > self._strategy.batch_limit:
+            least_cache = min(gram_bytes // _LEAST_CACHED_SHARE, cache_bytes // 2)
+        workers = min(workers, max(1, (cache_bytes + _SPARE_BYTES) // (own + least_cache)))
+        excess = max(0, workers * own - _SPARE_BYTES) if workers > 1 else 0
+        return workers, (cache_bytes - excess) // workers
 
     def _new_solver(self) -> Solver:
         facts = self._facts._replace(settings=self._settings)
@@ -145,6 +169,7 @@ class _Schedule:
                 batch_shrinking=bool(strategy.batch_shrinking),
                 conjugate=bool(strategy.conjugate),
                 recheck_limit=strategy.recheck_limit,
+                in_place=strategy.is_read_in_place,
             )
             postings = partial(_most_postings, self._facts.pairs, self._per_row)
             batch = Batch(self._matrix, self._capacity, postings, self._settings, options)

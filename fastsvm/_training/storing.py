@@ -11,8 +11,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastsvm._compile.memory import aligned_empty
+from fastsvm._compile.simd import VECTOR_BYTES
 from fastsvm._gram.blocks import extend_gram
 from fastsvm._gram.kernel_matrix import KernelMatrix
+from fastsvm._gram.layout import padded
 from fastsvm._gram.matrices import StoredCopy
 from fastsvm._training.pair_index import PairIndex
 from fastsvm._training.strategy import Strategy
@@ -30,13 +33,20 @@ def stored_parts(
         yield StoredCopy(matrix, index.rows, matrix.gram(index.rows)), np.arange(len(index.sides))
         return
     source = matrix.exact if strategy.is_rounded_once else matrix
-    gram = np.empty((side, side), matrix.dtype)
+    # Each row begins on a cache line, so that mirroring a square writes whole lines. An odd number
+    # of lines keeps the rows from competing for the same sets of the CPU's cache.
+    step = VECTOR_BYTES // matrix.dtype.itemsize
+    stride = padded(side) + step
+    gram = aligned_empty(side * stride, matrix.dtype).reshape(side, stride)
+    gram[:, side:] = 0  # SMO may read the rows in place, a whole vector at a time
     groups = _groups(index.sizes, side if side == count else side // 2)
     of_pair, of_row = groups[index.sides], groups.repeat(index.sizes)
     keys = of_pair.min(axis=1) * len(groups) + of_pair.max(axis=1)
     class_starts = index.starts.repeat(index.sizes)
     for first in range(groups[-1] + 1):
         held = ids = index.rows[of_row == first]
+        if strategy.is_read_in_place:
+            ids = index.run(np.arange(1)).rows  # in the order of the problem's variables
         extend_gram(source, ids, 0, np.zeros(len(ids), np.int64), gram, threads)
         for second in range(first, groups[-1] + 1):
             if second > first:

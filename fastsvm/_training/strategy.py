@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsvm._data.matrix import Samples, value_count
+from fastsvm._data.statistics import total_variance
 from fastsvm._gram import costs
 from fastsvm._gram.binding import Holding
 from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64, KernelMatrix
@@ -22,6 +23,7 @@ from fastsvm._gram.matrices import TEXT_FROM_RARE_FEATURES, SparseMatrix, Stored
 from fastsvm._model.model_kernels import ModelKernel
 from fastsvm._shortcuts.local.matrix import LocalMatrix, as_local
 from fastsvm._shortcuts.proximal.rescues import expected_nanoseconds
+from fastsvm._solver.exact import has_weight_vector
 from fastsvm._solver.method import one_set_limit
 from fastsvm._solver.problem import Settings
 from fastsvm._training.pair_index import PairIndex
@@ -57,6 +59,10 @@ PART_BYTES = 2**26
 #: If a float32 entry takes fewer nanoseconds than this, the batch is worth using for problems of up
 #: to twice the usual number of variables.
 _CHEAP_ENTRY = 0.75
+#: With fewer variables, the batch solves a linear kernel's problem before the driver has begun.
+_COORDINATES_FROM = 1000
+#: Coordinate descent may copy this many of X's values to float64, which take 16 MB.
+_MOST_COPIED_VALUES = 2**21
 
 
 class Strategy(NamedTuple):
@@ -79,6 +85,7 @@ class Strategy(NamedTuple):
     copies_cached: bool | None = None
     conjugate: bool | None = None
     merge_copies: bool | None = None
+    coordinates: bool | None = None
     subsample: bool | None = None
     sweeps: bool | None = None
     spread_sets: bool | None = None
@@ -96,6 +103,8 @@ class Strategy(NamedTuple):
     stored_rows: int = 0
     #: Whether the stored entries are computed in float64, and only then rounded to float32.
     is_rounded_once: bool = False
+    #: Whether the batch reads the stored matrix in place, which needs each row to be one variable.
+    is_read_in_place: bool = False
     #: Problems with at most this many variables go first to the batch (`_shortcuts/batch.py`).
     batch_limit: int = 0
     #: The most variables of a problem that the batch may finish in float64.
@@ -116,6 +125,7 @@ class Facts(NamedTuple):
     rows: int  # the number of rows in the largest pair
     variables: int  # the number of variables in the largest pair
     models: int  # the number of models, which is more than one in a search
+    box: float  # the width of the widest box, in the unit of `tol`
     has_folds: bool
     has_sums: bool  # whether the coefficients must have a sum other than zero
     is_timed: bool
@@ -151,6 +161,10 @@ def choose(facts: Facts, forced: Strategy = AUTOMATIC) -> Strategy:
     if is_large and forced.local is not False:
         matrix = as_local(matrix, facts.rows, sizes, bool(forced.local)) or matrix
     is_local, cache_bytes = type(matrix) is LocalMatrix, _cache_left(facts, matrix)
+    coordinates = _starts_by_coordinates(facts, forced)
+    if coordinates and facts.models == 1 == len(facts.pairs.sides) and not facts.has_folds:
+        # Few kernel rows will be needed, and only the driver runs a start.
+        forced = forced._replace(stored_gram=bool(forced.stored_gram), batch=bool(forced.batch))
     stored_rows = 0 if is_local else _stored_rows(facts, cache_bytes, forced)
     # The choices that follow are for the matrix that the solver will see.
     cost = costs.STORED_ENTRY if stored_rows else matrix.cost
@@ -181,6 +195,7 @@ def choose(facts: Facts, forced: Strategy = AUTOMATIC) -> Strategy:
         copies_cached=not is_local and _or(forced.copies_cached, cost > _COPY_FROM_COST),
         conjugate=forced.conjugate is not False,
         merge_copies=is_large and forced.merge_copies is not False,
+        coordinates=coordinates,
         subsample=is_large and _or(forced.subsample, may_subsample),
         sweeps=is_local and forced.sweeps is not False,
         spread_sets=forced.spread_sets is not False,
@@ -200,9 +215,28 @@ def choose(facts: Facts, forced: Strategy = AUTOMATIC) -> Strategy:
         # Text has many features, so the error bound of a float32 sum over them is loose. Summing
         # in float64 costs little more.
         is_rounded_once=matrix.rare_features >= TEXT_FROM_RARE_FEATURES,
+        is_read_in_place=matrix.is_compiled
+        and len(facts.pairs.sides) == 1
+        and stored_rows == facts.rows == facts.variables,
         batch_limit=batch_limit,
         recheck_limit=recheck_limit,
     )
+
+
+def _starts_by_coordinates(facts: Facts, forced: Strategy) -> bool:
+    """Whether coordinate descent will come near the optimum, which needs a moderate C."""
+    features, variables = facts.matrix.features, facts.variables
+    if features is None or not has_weight_vector(facts.matrix):
+        return False
+    if facts.has_sums or facts.box == math.inf:
+        return False
+    if forced.coordinates is not None or not _COORDINATES_FROM <= variables < forced.sizes.tall:
+        return bool(forced.coordinates)
+    is_copied = len(facts.pairs.sides) > 1 or not isinstance(features, np.ndarray)
+    if is_copied and value_count(features) * facts.rows > _MOST_COPIED_VALUES * len(features):
+        return False
+    effective_c = facts.box * total_variance(features)
+    return costs.is_coordinate_descent_favoured(effective_c, facts.rows, variables)
 
 
 def _are_rows_costly(matrix: KernelMatrix, forced: Strategy) -> bool:

@@ -85,3 +85,24 @@ def test_threads_that_ask_together_get_one_value():
     owner, meeting, found = Owner(), threading.Barrier(4), []
     run_tasks(lambda _: (meeting.wait(60), found.append(owner.value)), range(4), 4)
     assert found == [owner.value] * 4
+
+
+def test_inner_jobs_get_the_threads_that_the_outer_leaves_spare():
+    meeting, lock, running, counts = threading.Barrier(5), threading.Lock(), set(), []
+
+    def inner(_):
+        with lock:
+            running.add(threading.get_ident())
+            counts.append(len(running))
+        time.sleep(0.001)
+        with lock:
+            running.discard(threading.get_ident())
+
+    def meet(task):
+        # The first task takes all three spare threads, so five meet in all.
+        run_tasks(lambda _: meeting.wait(60), range(1 if task else 4), 5)
+
+    run_tasks(meet, range(2), 5)
+    run_tasks(lambda _: run_tasks(inner, range(20), 4), range(6), 4, at_once=2)
+    assert len(counts) == 120
+    assert max(counts) <= 4

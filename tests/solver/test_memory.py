@@ -34,3 +34,15 @@ def test_nothing_outlives_a_dropped_model(name):
         gc.enable()
     assert kept < 100_000
     assert peak > 500_000
+
+
+def test_many_threads_stay_within_the_allowance():
+    X, y = blobs(13_600, 10, 17, sep=1.5)
+    model = SVC(cache_size=20, n_jobs=64, tol=0.1).fit(X[:1700], y[:1700])
+    tracemalloc.start()
+    try:
+        model.fit(X, y)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 120 * 2**20 + 2 * X.nbytes

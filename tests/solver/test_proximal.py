@@ -28,7 +28,7 @@ def test_alone_it_solves_the_general_problem_as_scipy_does(seed, groups):
     limits = (variables[name] for name in ("linear_term", "lower", "upper", "group"))
     wanted = solve_qp(gram, *limits, np.array(sums))
     method = ProximalNewton(Problem(variables, sums), len(X), lambda _: True)
-    assert method.approach_optimum(X, lambda _: 1e-9)
+    assert method.approach_optimum(X, lambda _: 1e-9, 1)
     method.set_gradients()
     np.testing.assert_allclose(variables["coef"], wanted, atol=1e-5)
     gradient = variables["linear_term"] - gram @ variables["coef"]

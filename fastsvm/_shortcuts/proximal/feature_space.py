@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastsvm._data.dense_algebra import Cholesky
 from fastsvm._data.matrix import Matrix
 from fastsvm._linear.design import Design
 from fastsvm._linear.loss import inner
@@ -38,8 +39,8 @@ class FeatureSpace:
     It starts at w = Z'b. For each row of Z, `coef` is the sum of its variables' coefficients b.
     """
 
-    def __init__(self, Z: Matrix, coef: np.ndarray, groups: int) -> None:
-        self._design = Design(Z, 0.0)
+    def __init__(self, Z: Matrix, coef: np.ndarray, groups: int, threads: int) -> None:
+        self._design = Design(Z, 0.0, threads)
         # This is Z'b, which w equals at the solution.
         self._pull = self._combine(coef)
         self.w = self._pull.copy()
@@ -80,7 +81,7 @@ class FeatureSpace:
         diagonal = hessian.reshape(-1)[:: len(hessian) + 1]
         diagonal[:width] = np.abs(diagonal[:width]) * (1 + _RIDGE) + 1
         diagonal[width:] = np.maximum(diagonal[width:], _NONE_FREE * sigma)
-        solution = np.linalg.solve(hessian, -np.concatenate([residual, missing]))
+        solution = Cholesky(hessian).solve(-np.concatenate([residual, missing]))
         self._change = step = solution[:width]
         return Direction(
             solution[width:], self._scores(step), inner(residual, step), inner(step, step)

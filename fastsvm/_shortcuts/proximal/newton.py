@@ -18,7 +18,6 @@ Lagrangian method for support vector machine", 2020).
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable
 
@@ -59,15 +58,16 @@ class ProximalNewton:
         self.is_used[self._variables["row"]] = True
         self._place_of_row = np.cumsum(self.is_used, dtype=np.int32) - np.int32(1)
 
-    def approach_optimum(self, Z: Matrix, goal: Callable[[np.ndarray], float]) -> bool:
+    def approach_optimum(
+        self, Z: Matrix, goal: Callable[[np.ndarray], float], threads: int
+    ) -> bool:
         """Move the coefficients until their gap is about `goal(biases)`, and return True.
 
         If that fails, leave the coefficients as they were and return False.
         """
-        with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
-            self._space = FeatureSpace(Z, self._coef_by_row(), len(self._sums))
+        with np.errstate(all="ignore"):
+            self._space = FeatureSpace(Z, self._coef_by_row(), len(self._sums), threads)
             return self._run(self._space, goal)
-        return False
 
     def set_gradients(self) -> None:
         """Bring the gradients up to date from the features, which must be exact."""

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastsvm._data.dense_algebra import Cholesky, matrix_product
 from fastsvm._data.matrix import runs
 from fastsvm._gram.blocks import gram_block
 from fastsvm._gram.kernel_matrix import KernelMatrix
@@ -41,17 +42,16 @@ def nystrom_features(
     exact, own = matrix.exact_for(landmarks)
     gram = gram_block(exact, own, own, threads)
     size = float(gram.diagonal().mean())
-    try:
-        factor = np.linalg.cholesky(gram + _JITTER * size * np.eye(len(gram)))
-    except np.linalg.LinAlgError:  # the kernel is indefinite
+    factor = Cholesky(gram + _JITTER * size * np.eye(len(gram)))
+    if not factor.is_definite:
         return None
-    left = np.square(factor.diagonal()).reshape(-1, _BLOCK).mean(axis=1)
+    left = factor.pivots.reshape(-1, _BLOCK).mean(axis=1)
     if left[-1] > _USEFUL_SHARE * size:
         return None
     rank = _BLOCK * min(1 + int((left > max(enough, 10 * _JITTER * size)).sum()), len(left))
     exact, both = matrix.exact_for(np.concatenate([landmarks[:rank], ids]))
     features = gram_block(exact, both[rank:], both[:rank], threads)
-    whitening = np.linalg.inv(factor[:rank, :rank]).T
+    whitening = np.array([factor.whiten(unit) for unit in np.eye(rank)])
     for run in runs(features):
-        features[run] = features[run] @ whitening
+        features[run] = matrix_product(features[run], whitening)
     return features

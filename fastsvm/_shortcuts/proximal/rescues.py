@@ -74,6 +74,7 @@ class OnFeatures(_OneTry):
         matrix, count = descent.matrix, len(descent.problem.variables)
         cost = expected_nanoseconds(matrix.features, count)
         usual_smo, C = costs.decomposition(count, matrix.cost), descent.stopping.effective_c()
+        self._first_support = np.count_nonzero(descent.problem.variables["applied_coef"])
         self._patience = costs.before_proximal_newton(cost, usual_smo, C)
 
     def is_due_at_start(self, pending_rows: int) -> bool:
@@ -86,15 +87,23 @@ class OnFeatures(_OneTry):
         return not self._is_spent and self._nanoseconds_of_smo(0) > self._patience * (1 + is_near)
 
     def _nanoseconds_of_smo(self, pending_rows: int) -> float:
-        work, count = self._descent.work, len(self._descent.problem.variables)
-        entries = work.kernel_evaluations + pending_rows * count
-        return entries * self._descent.matrix.cost + work.iterations * costs.SMO_ITERATION
+        """Estimate what SMO has spent so far.
+
+        The true count of kernel entries is not used, because it depends on the threads and on
+        their shares of the cache. A support vector's row is usually computed about twice.
+        """
+        descent, variables = self._descent, self._descent.problem.variables
+        added = abs(np.count_nonzero(variables["applied_coef"]) - self._first_support)
+        entries = (2 * added + pending_rows) * len(variables)
+        return entries * descent.matrix.cost + descent.work.iterations * costs.SMO_ITERATION
 
     def _leap(self, newton: ProximalNewton) -> bool:
         self._descent.monitor.note("Newton's method on the features takes over from SMO.")
         rows = slice(None) if newton.is_used.all() else np.flatnonzero(newton.is_used)
         features: Samples = self._descent.matrix.features
-        if not newton.approach_optimum(features[rows], self._descent.goal):
+        if not newton.approach_optimum(
+            features[rows], self._descent.goal, self._descent.settings.threads
+        ):
             return False
         newton.set_gradients()
         return True
@@ -131,6 +140,6 @@ class OnApproximateFeatures(_OneTry):
         descent.monitor.note("C is huge, so Newton's method on approximate features gives a start.")
         descent.work.kernel_evaluations += features.size
         goal = _ROUGH_GAP * float(variables["linear_term"].std())
-        has_moved = newton.approach_optimum(features, lambda _: goal)
+        has_moved = newton.approach_optimum(features, lambda _: goal, descent.settings.threads)
         descent.stopping.is_crawling |= has_moved
         return has_moved
