@@ -12,6 +12,7 @@ from fastsvm._files.data import dump_svmlight_file, load_svmlight_file
 from fastsvm._files.models import load, save
 from fastsvm._files.sklearn_models import from_sklearn, to_sklearn
 from fastsvm._inspection.diagnosis import diagnose
+from fastsvm._search.auto import AutoSearch
 from fastsvm._search.grid import GridSearch
 from fastsvm._version import __version__
 
@@ -20,6 +21,7 @@ _open_cache()
 __all__ = [
     "SVC",
     "SVR",
+    "AutoSearch",
     "ConvergenceWarning",
     "GridSearch",
     "LinearSVC",

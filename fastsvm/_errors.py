@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import functools
 import os
 import sys
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -56,8 +59,23 @@ def compatible(kind: Any) -> Any:
     return kind if theirs is None else _joined(kind, theirs)
 
 
+_is_silenced = contextvars.ContextVar("is_silenced", default=False)
+
+
+@contextlib.contextmanager
+def silenced(is_on: bool = True) -> Iterator[None]:
+    """Drop our own warnings on this thread. A filter would drop those of other threads too."""
+    token = _is_silenced.set(is_on or _is_silenced.get())
+    try:
+        yield
+    finally:
+        _is_silenced.reset(token)
+
+
 def warn(message: str, kind: type[Warning] = UserWarning) -> None:
     """Warn, pointing at the first caller outside the package."""
+    if _is_silenced.get():
+        return
     package, frame, level = os.path.dirname(__file__) + os.sep, sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1

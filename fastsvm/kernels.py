@@ -376,6 +376,21 @@ class Exp(Kernel):
         return f"exp({self.kernel!r})"
 
 
+class _BeforeGamma(Kernel):
+    """The measure that another kernel multiplies by its gamma."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+
+    def _steps(self) -> Formula:
+        return *self.kernel._formula()[:-1], Step(layout.POWER, argument=1)
+
+
+def before_gamma(kernel: Kernel, X: MatrixLike) -> np.ndarray:
+    """Return the distances, or the dot products, that a kernel's gamma multiplies."""
+    return _BeforeGamma(kernel)(X)
+
+
 def exp(kernel: Kernel) -> Kernel:
     """Return the kernel exp(k(x, z)).
 

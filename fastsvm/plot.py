@@ -14,10 +14,10 @@ from fastsvm._errors import NotFittedError, compatible
 from fastsvm._estimators.base import Fitted
 from fastsvm._estimators.kernel_machine import KernelMachine, model_of, spec_of, task_of
 from fastsvm._inspection.diagnosis import ROLES, role_numbers
-from fastsvm._inspection.heat_map import Axes, axes_or_new, draw_heat_map
+from fastsvm._inspection.heat_map import Axes, axes_or_new
+from fastsvm._inspection.search_plot import draw_search
 from fastsvm._model.pairs import class_pairs, winners
 from fastsvm._model.predictor import predictor_of
-from fastsvm._search.results import deciding_scores
 from fastsvm._solver.formulations import NuRegression
 
 __all__ = ["boundary", "search"]
@@ -179,13 +179,13 @@ def boundary(model: Fitted, X: MatrixLike, y: VectorLike = None, ax: Axes = None
 
 
 def search(search: Any, ax: Axes = None) -> Axes:
-    """Draw a search's mean test scores as a heat map.
+    """Draw a search's mean test scores: a grid's as a heat map, and `AutoSearch`'s as points.
 
     Parameters
     ----------
-    search : fitted GridSearch
-        With more than two varied parameters, the two with the most values are shown, and each cell
-        has its best score over the others.
+    search : fitted GridSearch or AutoSearch
+        With more than two varied parameters, the two with the most values are shown. Each place has
+        its best score over the others, which the title names.
     ax : matplotlib Axes, optional
         By default, those of a new figure.
 
@@ -195,10 +195,4 @@ def search(search: Any, ax: Axes = None) -> Axes:
     """
     if not hasattr(search, "cv_results_"):
         raise compatible(NotFittedError)("This search is not fitted yet. Call 'fit' first.")
-    candidates = search.cv_results_["params"]
-    names = sorted({name for candidate in candidates for name in candidate})
-    values = {name: [candidate.get(name, "unset") for candidate in candidates] for name in names}
-    sizes = {name: len(set(map(str, values[name]))) for name in names}
-    shown = [name for name in sorted(names, key=lambda name: -sizes[name])[:2] if sizes[name] > 1]
-    parameters = {name: values[name] for name in sorted(shown)}
-    return draw_heat_map(ax, parameters, deciding_scores(search), "mean test score")
+    return draw_search(search, ax)

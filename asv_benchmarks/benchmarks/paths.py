@@ -151,6 +151,13 @@ def search():
 
 
 @_path
+def auto_search():
+    X, y, *_ = generate(Shape(500, 8, 2, 3.0))
+    search = fastsvm.AutoSearch(fastsvm.SVC(n_jobs=1))
+    return lambda: search.fit(X, y)
+
+
+@_path
 def read_data():
     (X, y, *_), file = generate(_TEXT), io.BytesIO()
     X.data = X.data.round(5)

@@ -10,13 +10,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from fastsvm._cli.flags import Flag, UsageError, parse
+from fastsvm._cli import auto
+from fastsvm._cli.flags import Flag, UsageError, parse, switch
 from fastsvm._cli.problem import TRAINING_FLAGS, load_problem
 from fastsvm._cli.validation import cross_validate
 from fastsvm._errors import warn
 from fastsvm._estimators.base import Fitted
-from fastsvm._files.streams import is_plain_file, writing
-from fastsvm._inspection.heat_map import draw_heat_map
+from fastsvm._files.streams import is_plain_file
+from fastsvm._inspection.heat_map import draw_heat_map, save_figure
 from fastsvm._search.results import edge_advice
 
 _USAGE = """grid [options] [training options] data_file
@@ -38,6 +39,9 @@ def _exponents(text: str) -> list[Any]:
 
 
 _FLAGS = {
+    "-auto": switch(
+        "find the ranges, also of -p and -n; a value or range that is given stays fixed"
+    ),
     "-log2c": Flag("begin,end,step", _exponents, range(-5, 16, 2), "or null; default -5,15,2"),
     "-log2g": Flag("begin,end,step", _exponents, range(3, -16, -2), "or null; default 3,-15,-2"),
     "-out": Flag("path", str, None, "of the results, or null; default data_file.out"),
@@ -109,9 +113,7 @@ def _prepare_for_results(path: str, keep: bool) -> None:
 def _draw(path: str, rates: dict[Point, float]) -> None:
     axes = {name: [p[k] for p in rates] for k, name in enumerate(("log2(C)", "log2(gamma)"))}
     searched = {name: values for name, values in axes.items() if values[0] is not None}
-    ax = draw_heat_map(None, searched, np.array(list(rates.values())), "accuracy, %")
-    with writing(path) as file:
-        ax.figure.savefig(file, format=os.path.splitext(path)[1][1:] or "png")
+    save_figure(draw_heat_map(None, searched, np.array(list(rates.values())), "accuracy, %"), path)
 
 
 def _parameters_at(point: Point, estimator: Fitted) -> dict[str, float]:
@@ -122,21 +124,27 @@ def _parameters_at(point: Point, estimator: Fitted) -> dict[str, float]:
 def run(arguments: list[str]) -> None:
     """Search, printing each result and then the best."""
     flags, (path,) = parse(arguments, _USAGE, _FLAGS, (1, 1))
+    usual = os.path.basename(path) + ".out"
+    out_path = os.devnull if flags["-out"] == "null" else flags["-out"] or usual
+    if flags["-auto"]:
+        auto.search(flags, arguments, load_problem(flags, path), out_path)
+        return
     points = [(c, g) for g in flags["-log2g"] for c in flags["-log2c"]]
     if points == [(None, None)] or flags["-s"] > 2:
-        raise UsageError("grid searches C, gamma or both for accuracy, so not with -s 3 or -s 4.")
+        raise UsageError(
+            "grid searches C, gamma or both for accuracy, so not with -s 3 or -s 4. Add -auto."
+        )
     for fixed, searched in ("-c", "-log2c"), ("-g", "-log2g"):
         if fixed in arguments and flags[searched] != [None]:
             warn(
                 f"{fixed} is ignored, since that value is searched. To fix it, add {searched} null."
             )
-    usual, problem = os.path.basename(path) + ".out", load_problem(flags, path)
+    problem = load_problem(flags, path)
     board, resume = _Scoreboard(), flags["-resume"]
     if resume:
         for point, rate in _earlier_results(usual if resume is True else resume).items():
             board.record(point, rate, "resumed", None)
     points = [point for point in points if point not in board.rates]
-    out_path = os.devnull if flags["-out"] == "null" else flags["-out"] or usual
     # Earlier results stay until there is a new one.
     with open(out_path, "a") as out:
         earlier = len(board.rates)

@@ -12,8 +12,8 @@ from fastsvm._errors import warn
 from fastsvm._estimators.base import Fitted
 from fastsvm._model.probability import stratified_folds
 from fastsvm._parameters import Parameters, clone
-from fastsvm._search import tasks
 from fastsvm._search.folds import splits_of
+from fastsvm._search.running import running
 from fastsvm._search.study import Study, Trial
 
 LAPLACE = (
@@ -65,7 +65,8 @@ def cross_validate(
             own = [trial for trial in trials if trial.candidate == candidate]
             report(candidate, _held_out_predictions(study, own))
 
-    tasks.run(study, tasks.cut_into_tasks(study, estimators, changes), None, finish)
+    with running(study, None) as run:
+        run(estimators, changes, finish)
 
 
 def regression_figures(predicted: np.ndarray, y: np.ndarray) -> tuple[float, float]:

@@ -36,7 +36,7 @@ class Given:
         X, places = self.value, np.arange(len(self))[rows] if isinstance(rows, slice) else rows
         if hasattr(type(X), "iloc"):
             taken = X.iloc[places]
-        elif hasattr(type(X), "shape") or is_sparse(X):
+        elif hasattr(type(X), "shape") or is_sparse(X) or isinstance(X, Csr):
             taken = X.take(places) if hasattr(type(X), "column_names") else X[places]
         else:
             taken = (tuple if isinstance(X, tuple) else list)(X[k] for k in places.tolist())

@@ -30,14 +30,14 @@ def middle_of(X: Matrix | Compact) -> np.ndarray:
     return as_dense(X[np.arange(0, len(X), len(X) // 256 + 1)]).mean(axis=0)
 
 
-def total_variance(X: Matrix | Compact) -> float:
-    """Return the mean squared distance of some evenly spaced rows from their mean."""
+def total_variance(X: Matrix | Compact, is_centred: bool = True) -> float:
+    """Return the mean squared distance of some evenly spaced rows from their mean, or from zero."""
     rows = X[np.arange(0, len(X), len(X) // 128 + 1)]
     with np.errstate(over="ignore", invalid="ignore"):
         if not isinstance(rows, Csr):
-            return float(np.square(rows - rows.mean(axis=0)).sum()) / len(rows)
+            return float(np.square(rows - is_centred * rows.mean(axis=0)).sum()) / len(rows)
         places, counts = np.unique(rows.indices, return_inverse=True, return_counts=True)[1:]
-        means = np.bincount(places, rows.data) / len(rows)
+        means = is_centred * np.bincount(places, rows.data) / len(rows)
         of_zeros = ((len(rows) - counts) * means * means).sum()
         return float(np.square(rows.data - means[places]).sum() + of_zeros) / len(rows)
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import numbers
+import os
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from fastsvm._files.streams import writing
 
 Axes: TypeAlias = Any  # matplotlib's, which is not imported until it is needed
 
@@ -23,12 +26,23 @@ def axes_or_new(ax: Axes) -> Axes:
     return pyplot.subplots(layout="constrained")[1]
 
 
+def literal(text: object) -> str:
+    """Keep matplotlib from reading a user's text as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def save_figure(ax: Axes, path: str) -> None:
+    """Write the axes' figure, in the format that the path's ending names."""
+    with writing(path) as file:
+        ax.figure.savefig(file, format=os.path.splitext(path)[1][1:] or "png")
+
+
 def _ticks(values: list[Any]) -> tuple[list[str], list[int]]:
     """Return the labels of the distinct values, and each value's place among them."""
     is_numeric = all(isinstance(value, numbers.Real) for value in values)
     keys = values if is_numeric else [str(value) for value in values]
     distinct = sorted(set(keys)) if is_numeric else list(dict.fromkeys(keys))
-    labels = [f"{key:.4g}" if is_numeric else key for key in distinct]
+    labels = [f"{key:.4g}" if is_numeric else literal(key) for key in distinct]
     return labels, [distinct.index(key) for key in keys]
 
 
@@ -43,8 +57,11 @@ def draw_heat_map(
     cells = np.full((len(row_labels), len(column_labels)), np.nan)
     np.fmax.at(cells, (rows, columns), scores)
     ax = axes_or_new(ax)
-    image = ax.imshow(cells, origin="lower", aspect="auto")
-    ax.figure.colorbar(image, ax=ax, label=title)
+    # The colours are spent on the better scores, and the worst third all look alike.
+    least, most = np.nanquantile(cells, [1 / 3, 1])
+    limits = {"vmin": least} if least < most and cells.size > 6 else {}
+    image = ax.imshow(cells, origin="lower", aspect="auto", **limits)
+    ax.figure.colorbar(image, ax=ax, label=title, extend="min" if limits else "neither")
     ax.set_yticks(range(len(row_labels)), row_labels)
     ax.set_xticks(range(len(column_labels)), column_labels, rotation=45 * (len(column_labels) > 6))
     ax.set(ylabel=names[0], xlabel=names[1])

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Hashable, Iterable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,23 +19,13 @@ _PATH = {"epsilon": -1, "nu": -1, "C": 1}
 Candidates: TypeAlias = dict[int, Fitted]
 
 
-def is_pipeline(estimator: object) -> bool:
-    """Whether it is one of scikit-learn's, which it cannot be unless that is loaded."""
-    return isinstance(estimator, getattr(sys.modules.get("sklearn.pipeline"), "Pipeline", ()))
-
-
-def last_step(estimator: Fitted) -> Fitted:
-    """Return what finally predicts."""
-    return last_step(estimator.steps[-1][1]) if is_pipeline(estimator) else estimator
-
-
 def shares_kernel_work(estimator: object) -> bool:
     """Whether it is a kernel machine whose `fit` is ours, and so may be done another way."""
     return isinstance(estimator, KernelMachine) and estimator.fit.__module__.startswith("fastsvm.")
 
 
-def draw_seeds(estimators: Iterable[Fitted]) -> None:
-    """Give a seed from NumPy's global generator to each `random_state` that is None, at any depth.
+def draw_seeds(estimators: Iterable[Fitted], source: Any = np.random) -> None:
+    """Give a seed from `source` to each `random_state` that is None, at any depth.
 
     The results then depend neither on the order of the fits nor on where they run. All candidates
     get the same seeds, so that chance favours none of them.
@@ -50,7 +39,7 @@ def draw_seeds(estimators: Iterable[Fitted]) -> None:
                 if parameters.get(name.removesuffix("random_state") + "shuffle") is False:
                     continue
                 if name not in seeds:
-                    seeds[name] = int(np.random.randint(2**31 - 1))
+                    seeds[name] = int(source.randint(2**31 - 1))
                 estimator.set_params(**{name: seeds[name]})
 
 

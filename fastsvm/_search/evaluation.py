@@ -76,7 +76,7 @@ def _jobs(
                     is_apart = _is_apart(study, data, rows, magnitudes)
                 require_feasible(spec, data)
             except (ValueError, TypeError) as error:
-                trial.error = str(error)
+                study.fail(trial, error)
             else:
                 yield _Job(trial, estimator, spec, data, rows, is_apart)
 
@@ -174,7 +174,7 @@ def _fit(study: Study, jobs: list[_Job], settings: Settings) -> Iterator[Callabl
         fits = _solved(builders, settings, jobs[0].spec)
     except (ValueError, TypeError, ArithmeticError) as error:
         if len(jobs) == 1:
-            jobs[0].trial.error = str(error)
+            study.fail(jobs[0].trial, error)
         else:  # alone, each shows whether the fault was its own
             for job in jobs:
                 yield from _fit(study, [job], settings)
@@ -209,11 +209,12 @@ def _score_all(
 
 def _score(study: Study, job: _Job, fit: Fit, threads: int) -> None:
     trial, tested = job.trial, len(study.splits[job.trial.split][1])
+    trial.vectors = len(fit.model.support)
     try:
-        trial.warnings = troubles(job.spec, job.data, fit)
+        trial.warnings = [] if study.is_quiet else troubles(job.spec, job.data, fit)
         estimator = adopt(copy.copy(job.estimator), job.data, fit, study.frame, 0.0)
     except (ValueError, TypeError) as error:
-        trial.fail(error)
+        study.fail(trial, error)
         return
 
     def inputs(place: int, rows: np.ndarray) -> MatrixLike:

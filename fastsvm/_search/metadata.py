@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from fastsvm._estimators.base import Fitted
+from fastsvm._estimators.wrappers import is_pipeline, transforms_target
 from fastsvm._parameters import Parameters, sklearn_settings
-from fastsvm._search.candidates import is_pipeline
 
 
 class Routed(NamedTuple):
@@ -19,7 +19,8 @@ class Routed(NamedTuple):
     scorer: Any = None
 
 
-def _is_routing() -> bool:
+def is_routing() -> bool:
+    """Whether scikit-learn's metadata routing is on."""
     return sklearn_settings().get("enable_metadata_routing", False)
 
 
@@ -33,6 +34,8 @@ def stand_in(search: Any) -> Any:
 
 
 def _weights_name(estimator: Fitted) -> str:
+    if transforms_target(estimator):
+        return _weights_name(estimator.regressor)
     if not is_pipeline(estimator):
         return "sample_weight"
     return f"{estimator.steps[-1][0]}__{_weights_name(estimator.steps[-1][1])}"
@@ -58,7 +61,7 @@ def route(search: Any, method: str, given: Parameters) -> Routed:
     Without scikit-learn's routing, weights are for both the last step and the scores.
     """
     given = {name: value for name, value in given.items() if value is not None}
-    if given and _is_routing():
+    if given and is_routing():
         return _as_requested(search, method, given)
     split = {"groups": given.pop("groups")} if "groups" in given else {}
     score = {"sample_weight": given.pop("sample_weight")} if "sample_weight" in given else {}
@@ -71,7 +74,7 @@ def route(search: Any, method: str, given: Parameters) -> Routed:
 def by_stage(pipeline: Fitted, metadata: Parameters) -> tuple[Parameters, Parameters]:
     """Return the arguments of the earlier steps, as a pipeline, and those of the last step."""
     name = pipeline.steps[-1][0]
-    if metadata and _is_routing():
+    if metadata and is_routing():
         from sklearn.utils.metadata_routing import process_routing
 
         wanted = pipeline[:-1].get_metadata_routing().consumes("fit_transform", metadata)

@@ -12,12 +12,12 @@ import numpy as np
 
 from fastsvm._data.given import Given, as_argument
 from fastsvm._data.matrix import Csr, MatrixLike, VectorLike
-from fastsvm._data.targets import check_vector, check_weights, require_labels
+from fastsvm._data.targets import check_columns, check_weights, require_labels
 from fastsvm._errors import warn
 from fastsvm._estimators.base import Fitted
 from fastsvm._estimators.scores import accuracy, labels_like, r_squared
+from fastsvm._estimators.wrappers import last_step
 from fastsvm._parameters import Parameters
-from fastsvm._search.candidates import last_step
 from fastsvm._search.metadata import Routed
 from fastsvm._search.study import fresh_for, metadata_of_rows, take_rows
 
@@ -32,7 +32,8 @@ def _own_score(model: Fitted, X: MatrixLike, y: VectorLike, weights: VectorLike)
 def _error(
     power: float, root: float, model: Fitted, X: MatrixLike, y: VectorLike, weights: VectorLike
 ) -> float:
-    return -(np.average(np.abs(model.predict(X) * 1.0 - y) ** power, weights=weights) ** root)
+    errors = np.abs(model.predict(X) * 1.0 - y) ** power
+    return -np.mean(np.average(errors, axis=0, weights=weights) ** root)
 
 
 def _by_class(
@@ -154,8 +155,16 @@ class Judge:
     """Scores a model on some rows. Its verdict is each metric's value, or the text of its error."""
 
     def __init__(
-        self, scoring: Any, estimator: Fitted, kind: str, y: VectorLike, count: int, routed: Routed
+        self,
+        scoring: Any,
+        estimator: Fitted,
+        kind: str,
+        y: VectorLike,
+        count: int,
+        routed: Routed,
+        raises: bool = False,
     ) -> None:
+        self._raises = raises
         self.scorers = _named_scorers(scoring, estimator, kind)
         self._routed, self._count = routed._replace(fit={}, split={}), count
         # A scorer that has been through a pickle is no longer the same object, so its name is kept.
@@ -165,9 +174,9 @@ class Judge:
         self.only_predicts = all(are_own) and routed.scorer is None
         if y is None and kind == "outlier_detector" and any(are_own):
             raise ValueError("This scoring needs y: 1 for each inlier and -1 for each outlier.")
-        self.y = None if y is None and kind == "outlier_detector" else check_vector(y, count)
+        self.y = None if y is None and kind == "outlier_detector" else check_columns(y, count)
         if self.y is not None and kind != "regressor" and any(are_own):
-            require_labels(self.y)
+            require_labels(self.y.ravel())
         self._series = y if hasattr(type(y), "iloc") and not self.only_predicts else None
         weights = routed.score.get("sample_weight")
         self._weights = None if weights is None else check_weights(weights, count)
@@ -212,7 +221,7 @@ class Judge:
                 value = scorer(model, fresh_for(model, X), truth, own_weights)
                 verdict |= {name: float(value)} if name else _by_name(value)
             except Exception as error:  # the other metrics still count
-                if not name:
+                if not name or self._raises:
                     raise
                 verdict[name] = f"{name}: {error}"
         return verdict

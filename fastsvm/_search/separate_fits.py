@@ -6,9 +6,11 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
+from fastsvm._errors import silenced
 from fastsvm._estimators.base import Fitted
 from fastsvm._estimators.linear_machine import Starts, starting_from
 from fastsvm._parameters import clone
+from fastsvm._runtime.threads import checkpoint
 from fastsvm._search.study import EVERYTHING, Fitting, Raw, Study, Trial, fresh_for
 
 
@@ -21,13 +23,14 @@ def fit_separately(
     """
     trials, starts = [], Starts()
     for candidate, estimator in estimators.items():
+        checkpoint()
         trials.append(trial := Trial(candidate, split))
         estimator, started = clone(estimator), time.perf_counter()
         try:
-            with starting_from(estimator, starts):
+            with starting_from(estimator, starts), silenced(study.is_quiet):
                 estimator.fit(fresh_for(estimator, training.X), training.y, **training.metadata)
         except Exception as error:  # a user's estimator may raise anything
-            trial.fail(error)
+            study.fail(trial, error)
             continue
         trial.fit_seconds = time.perf_counter() - started
         study.judge_trial(trial, estimator, lambda place, _: judged[place])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -64,6 +65,27 @@ class Raw(NamedTuple):
         )
 
 
+class Portion(NamedTuple):
+    """Some splits, and the most training rows and test rows to take from the start of each."""
+
+    splits: tuple[int, ...]
+    rows: int
+    tested: int
+
+    def of(self, splits: list[Split]) -> list[Split]:
+        """Return those rows, in the order that they have in the data."""
+        chosen = (splits[k] for k in self.splits)
+        return [
+            (np.sort(train[: self.rows]), np.sort(test[: self.tested])) for train, test in chosen
+        ]
+
+
+def _renumbered(
+    judge: Judging, numbers: np.ndarray, model: Fitted, X: Any, rows: np.ndarray
+) -> Any:
+    return judge(model, X, numbers[rows])
+
+
 class Study(NamedTuple):
     """The data, its splits, and the judge of a fitted estimator."""
 
@@ -79,6 +101,35 @@ class Study(NamedTuple):
     frame: MatrixLike = None
     #: For any candidate that cannot use the checked X.
     raw: Raw | None = None
+    #: Whether a failure is raised, instead of being recorded in its trial.
+    raises: bool = False
+    #: Whether the fits keep their warnings to themselves, since they only explore.
+    is_quiet: bool = False
+    #: Whether X is a precomputed kernel.
+    is_pairwise: bool = False
+
+    def cut_to(self, portion: Portion | None) -> Study:
+        """Return the study of a portion. If it can, it drops the rows that the portion lacks."""
+        if portion is None:
+            return self
+        splits = portion.of(self.splits)
+        if self.raw is not None or self.is_pairwise:
+            return self._replace(splits=splits)
+        rows = np.unique(np.concatenate([part for split in splits for part in split]))
+        y, weights = self.truth(rows)
+        return self._replace(
+            X=self.X[rows],
+            y=y,
+            weights=weights,
+            splits=[(rows.searchsorted(train), rows.searchsorted(test)) for train, test in splits],
+            judge=partial(_renumbered, self.judge, rows),
+        )
+
+    def fail(self, trial: Trial, error: Exception) -> None:
+        """Record why a trial went no further."""
+        if self.raises:
+            raise error
+        trial.error = str(error) or repr(error)
 
     def features(self, rows: np.ndarray, split: int, kernel: ModelKernel) -> Any:
         """Return some rows of X; a precomputed kernel keeps the split's training columns."""
@@ -103,7 +154,7 @@ class Study(NamedTuple):
             try:
                 trial.verdicts.append(self.judge(estimator, inputs(place, rows), rows))
             except Exception as error:  # a user's scorer may raise anything
-                trial.fail(error)
+                self.fail(trial, error)
                 return
             trial.score_seconds = trial.score_seconds or time.perf_counter() - started
 
@@ -117,12 +168,10 @@ class Trial:
     verdicts: list[Any] = dataclasses.field(default_factory=list)
     fit_seconds: float = 0.0
     score_seconds: float = 0.0
+    #: The number of the model's support vectors, if that is known.
+    vectors: int = 0
     error: str | None = None
     warnings: list[tuple[str, type[Warning]]] = dataclasses.field(default_factory=list)
-
-    def fail(self, error: Exception) -> None:
-        """Record why it went no further."""
-        self.error = str(error) or repr(error)
 
 
 EVERYTHING = 2**62  # the `values` of a fitting that gains nothing by waiting for others

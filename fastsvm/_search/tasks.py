@@ -1,4 +1,4 @@
-"""Cut a search into tasks that keep their reuse, and run them on threads or on an executor.
+"""Cut a search into tasks that keep their reuse, and run them on threads.
 
 The user's own code, such as a pipeline's steps and a scorer, need not be safe on threads. So a
 local search goes in waves. The calling thread prepares the fittings of a wave, threads run our
@@ -10,19 +10,18 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, as_completed
 from functools import partial
 from typing import NamedTuple
 
 from fastsvm._estimators.base import Fitted
 from fastsvm._estimators.kernel_machine import spec_of
-from fastsvm._parameters import Parameters, sklearn_settings
+from fastsvm._parameters import Parameters
 from fastsvm._runtime.threads import run_tasks
 from fastsvm._search.candidates import Candidates, paths, shares_kernel_work
 from fastsvm._search.evaluation import path_fitting
 from fastsvm._search.pipelines import can_be_staged, staged_fittings, stages_of
 from fastsvm._search.separate_fits import separate_fittings
-from fastsvm._search.study import Fitting, Scoring, Share, Study, Trial
+from fastsvm._search.study import Fitting, Scoring, Study, Trial
 from fastsvm._solver.problem import Settings
 from fastsvm._training.strategy import PART_BYTES
 
@@ -41,13 +40,13 @@ def _on_every_split(path: Candidates, study: Study) -> Iterator[Fitting]:
 
 
 def cut_into_tasks(
-    study: Study, estimators: Sequence[Fitted], changes: Sequence[Parameters]
+    study: Study, split_count: int, estimators: Sequence[Fitted], changes: Sequence[Parameters]
 ) -> list[Task]:
     """A bare kernel machine's task has every split of a path. Any other has one split."""
-    by_number, splits, tasks = dict(enumerate(changes)), range(len(study.splits)), []
+    by_number, splits, tasks = dict(enumerate(changes)), range(split_count), []
     metadata = study.raw.metadata if study.raw else {}
     pipelines = {k: each for k, each in enumerate(estimators) if can_be_staged(each, metadata)}
-    for stages in stages_of(pipelines, by_number):
+    for stages in stages_of(pipelines, by_number, metadata):
         machines = [machine for path in stages.paths for machine in path.values()]
         tasks += [Task(partial(staged_fittings, stages, split), machines) for split in splits]
     for path in paths({k: e for k, e in enumerate(estimators) if k not in pipelines}, by_number):
@@ -71,17 +70,16 @@ def _stored_bytes(rows: int, settings: Settings) -> int:
 
 
 def _share(rows: int, workers: int, settings: Settings) -> Settings:
-    """Share the cache and the threads. What may be stored must not depend on the workers."""
+    """Share the cache. What may be stored must not depend on the workers."""
     return settings._replace(
         cache_bytes=settings.cache_bytes // workers,
-        threads=max(1, settings.threads // workers),
         most_stored=_stored_bytes(rows, settings),
     )
 
 
-def _most_workers(rows: int, tasks: Sequence[Task]) -> int:
-    """Return as many as there are threads, while each has room for what it may store."""
-    limits = []
+def _most_workers(rows: int, tasks: Sequence[Task]) -> tuple[int, int]:
+    """Return the threads, and as many workers as that while each has room for what it may store."""
+    limits, threads = [], []
     for machine in {id(each): each for task in tasks for each in task.machines}.values():
         try:
             spec = spec_of(machine) if shares_kernel_work(machine) else None
@@ -90,7 +88,8 @@ def _most_workers(rows: int, tasks: Sequence[Task]) -> int:
         if spec is not None:
             with_room = spec.settings.cache_bytes // (_stored_bytes(rows, spec.settings) or 1) or 1
             limits.append(1 if spec.kernel.holds_gil else min(spec.settings.threads, with_room))
-    return min(limits, default=1)
+            threads.append(spec.settings.threads)
+    return min(threads, default=1), min(limits, default=1)
 
 
 def _waves(fittings: Iterable[Fitting]) -> Iterator[list[Fitting]]:
@@ -106,7 +105,11 @@ def _waves(fittings: Iterable[Fitting]) -> Iterator[list[Fitting]]:
 
 
 def _run_wave(
-    wave: list[Fitting], rows: int, most_workers: int, report: Callable[[list[Trial]], None]
+    wave: list[Fitting],
+    rows: int,
+    threads: int,
+    most_workers: int,
+    report: Callable[[list[Trial]], None],
 ) -> None:
     workers, lock = min(most_workers, len(wave)), threading.Lock()
     postponed: dict[int, Scoring] = {}
@@ -120,40 +123,27 @@ def _run_wave(
         else:
             postponed[k] = score
 
-    run_tasks(work, range(len(wave)), workers)
+    run_tasks(work, range(len(wave)), threads, workers)
     for k in sorted(postponed):
         report(postponed.pop(k)())
     wave.clear()  # frees its rows before the next wave is prepared
 
 
-def _run_task(task: Task, study: Study, share: Share, settings: Parameters) -> list[Trial]:
-    """Run a task on an executor, whose thread needs the caller's `settings` of scikit-learn."""
-    if settings and study.raw is not None:
-        import sklearn
+def _row_count(study: Study) -> int:
+    return len(study.X) if study.X is not None else max(len(a) + len(b) for a, b in study.splits)
 
-        with sklearn.config_context(**settings):
-            return _run_task(task, study, share, {})
+
+def run_alone(study: Study, task: Task) -> list[Trial]:
+    """Run one task, with the estimator's whole cache."""
+    share = partial(_share, _row_count(study), 1)
     return [trial for fitting in task.fittings(study) for trial in fitting.run(share)()]
 
 
-def run(
-    study: Study,
-    tasks: Sequence[Task],
-    executor: Executor | None,
-    report: Callable[[list[Trial]], None],
+def run_on_threads(
+    study: Study, tasks: Sequence[Task], report: Callable[[list[Trial]], None]
 ) -> None:
-    """Evaluate every task, and report trials as they end. The data travels once a task."""
-    rows = len(study.X) if study.X is not None else max(len(a) + len(b) for a, b in study.splits)
-    if executor is None:
-        workers = _most_workers(rows, tasks)
-        for wave in _waves(fitting for task in tasks for fitting in task.fittings(study)):
-            _run_wave(wave, rows, workers, report)
-        return
-    share, settings = partial(_share, rows, 1), sklearn_settings()
-    futures = [executor.submit(_run_task, task, study, share, settings) for task in tasks]
-    try:
-        for future in as_completed(futures):
-            report(future.result())
-    finally:
-        for future in futures:
-            future.cancel()
+    """Run every task, and report trials as they end."""
+    rows = _row_count(study)
+    threads, workers = _most_workers(rows, tasks)
+    for wave in _waves(fitting for task in tasks for fitting in task.fittings(study)):
+        _run_wave(wave, rows, threads, workers, report)

@@ -181,7 +181,7 @@ def test_several_metrics_that_cannot_decide():
     ]:
         with pytest.raises(ValueError, match=cause):
             GridSearch(SVC(), {"C": [1]}, **options).fit(X, y)
-    with pytest.raises(TypeError, match="Pipeline that ends in one"):
+    with pytest.raises(TypeError, match="an estimator that holds one"):
         GridSearch(pipeline(LogisticRegression()), {"svc__C": [1]}).fit(X, y)
 
 

@@ -225,10 +225,10 @@ def test_threads_and_executors_change_no_bit():
 
 
 def test_a_dask_cluster_gives_the_same_results_even_when_a_worker_dies(tmp_path):
-    code = """
+    code = '''
         import os, sys, dask.array, numpy as np
         from dask.distributed import Client, LocalCluster
-        from fastsvm import SVC, GridSearch
+        from fastsvm import SVC, AutoSearch, GridSearch
         from tests.reference import blobs
 
         X, y = blobs(300, k=3)
@@ -243,6 +243,24 @@ def test_a_dask_cluster_gives_the_same_results_even_when_a_worker_dies(tmp_path)
                 os._exit(1)
             return score(model, X, y)
 
+        class Traveller:
+            """A scorer that notes each process in which it arrives, as the data does with it."""
+
+            def __init__(self):
+                self.calls = 0
+
+            def __setstate__(self, state):
+                with open(marker + ".arrivals", "a") as file:
+                    print(os.getpid(), file=file)
+
+            def __call__(self, model, X, y):
+                if model.C > 500 and not os.path.exists(marker + ".again"):
+                    open(marker + ".again", "w").close()
+                    if os.getpid() != caller:
+                        os._exit(1)
+                return model.score(X, y)
+
+        caller = os.getpid()
         local = GridSearch(SVC(), grid, scoring=score).fit(X, y)
         settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
         cluster = LocalCluster(n_workers=2, processes=True, **settings)
@@ -251,10 +269,17 @@ def test_a_dask_cluster_gives_the_same_results_even_when_a_worker_dies(tmp_path)
                 remote = GridSearch(SVC(), grid, scoring=scoring, executor=client.get_executor())
                 remote.fit(X, y)
                 print(np.array_equal(*(s.cv_results_["mean_test_score"] for s in (local, remote))))
+            ranges = {"C": [1, 1000]}
+            there = AutoSearch(SVC(), ranges, scoring=Traveller(), executor=client.get_executor())
+            searches = there.fit(X, y), AutoSearch(SVC(), ranges).fit(X, y)
+            arrivals = [pid for pid in open(marker + ".arrivals") if int(pid) != caller]
+            assert os.path.exists(marker + ".again") and 2 <= len(arrivals) == len(set(arrivals))
+            assert np.array_equal(*(s.cv_results_["mean_test_score"] for s in searches))
+            assert not any("fastsvm" in name for name in cluster.scheduler.worker_plugins)
             rows = dask.array.from_array(X, chunks=(100, -1))
             labels = rows.map_blocks(remote.best_estimator_.predict, drop_axis=1, meta=y[:0])
             print(np.array_equal(labels.compute(), local.predict(X)), os.path.exists(marker))
-    """
+    '''
     assert run_python(code, tmp_path / "died") == "True\nTrue\nTrue True\n"
 
 
