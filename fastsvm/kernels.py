@@ -28,7 +28,7 @@ from fastsvm._gram.binding import bind
 from fastsvm._gram.blocks import gram_block
 from fastsvm._gram.constants import Constants, constants_of
 from fastsvm._gram.custom import function_address
-from fastsvm._gram.formula import LINEAR, Formula, Step
+from fastsvm._gram.formula import LINEAR, OF_COUNTS, Formula, Step, measures
 from fastsvm._gram.kernel_matrix import FLOAT64
 from fastsvm._gram.symmetry import checked_gram
 from fastsvm._parameters import FINITE, NON_NEGATIVE, Parameterised, Rule, clone, integer, real
@@ -36,12 +36,15 @@ from fastsvm._runtime.cores import thread_count
 
 __all__ = [
     "RBF",
+    "ChiSquared",
     "Compiled",
     "Exponential",
     "Laplacian",
     "Linear",
+    "MinMax",
     "Polynomial",
     "Sigmoid",
+    "Tanimoto",
     "exp",
     "spectrum",
 ]
@@ -54,6 +57,8 @@ class Kernel(Parameterised):
     """The base of all kernel objects. Pickles hold only the constructor's parameters."""
 
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to the operators below
+    #: The string by which an estimator's `kernel` can name it, if there is one.
+    _name: ClassVar[str] = ""
     _rules: ClassVar[dict[str, Rule]] = {
         "gamma": NON_NEGATIVE,
         "coef0": FINITE,
@@ -73,6 +78,10 @@ class Kernel(Parameterised):
         self._check()
         return self._steps()
 
+    def _takes_counts(self) -> bool:
+        """Whether it is defined only for rows without negative values."""
+        return bool(measures(self._formula()) & OF_COUNTS)
+
     def __call__(self, A: MatrixLike, B: MatrixLike = None) -> np.ndarray:
         """Return the Gram matrix.
 
@@ -85,8 +94,8 @@ class Kernel(Parameterised):
         -------
         ndarray of shape (m, n)
         """
-        rows = check_matrix(A)
-        columns = rows if B is None else check_matrix(B)
+        rows = check_matrix(A, self._takes_counts())
+        columns = rows if B is None else check_matrix(B, self._takes_counts())
         if rows.shape[1] != columns.shape[1]:
             raise ValueError(f"A has {rows.shape[1]} features, but B has {columns.shape[1]}.")
         matrix = bind(self._formula(), columns, FLOAT64)
@@ -143,6 +152,8 @@ def _operand(value: Kernel | float) -> Kernel:
 class Linear(Kernel):
     """The dot product, x . z."""
 
+    _name = "linear"
+
     def _steps(self) -> Formula:
         return LINEAR
 
@@ -156,6 +167,8 @@ class Polynomial(Kernel):
     gamma : float, default=1.0
     coef0 : float, default=1.0
     """
+
+    _name = "poly"
 
     def __init__(self, degree: int = 3, gamma: float = 1.0, coef0: float = 1.0) -> None:
         self.degree, self.gamma, self.coef0 = degree, gamma, coef0
@@ -173,6 +186,8 @@ class Sigmoid(Kernel):
     gamma : float, default=1.0
     coef0 : float, default=0.0
     """
+
+    _name = "sigmoid"
 
     def __init__(self, gamma: float = 1.0, coef0: float = 0.0) -> None:
         self.gamma, self.coef0 = gamma, coef0
@@ -203,6 +218,7 @@ class RBF(_Decaying):
     gamma : float, default=1.0
     """
 
+    _name = "rbf"
     _distance = (Step(layout.SQUARED_DISTANCE),)
 
 
@@ -214,6 +230,7 @@ class Exponential(_Decaying):
     gamma : float, default=1.0
     """
 
+    _name = "exponential"
     _distance = Step(layout.SQUARED_DISTANCE), Step(layout.SQRT)
 
 
@@ -225,7 +242,38 @@ class Laplacian(_Decaying):
     gamma : float, default=1.0
     """
 
+    _name = "laplacian"
     _distance = (Step(layout.MANHATTAN_DISTANCE),)
+
+
+class ChiSquared(_Decaying):
+    """exp(-gamma sum((x - z) ** 2 / (x + z))), for histograms, which have no negative values.
+
+    Parameters
+    ----------
+    gamma : float, default=1.0
+    """
+
+    _name = "chi2"
+    _distance = (Step(layout.CHI_SQUARED),)
+
+
+class Tanimoto(Kernel):
+    """x . z / (x . x + z . z - x . z), for fingerprints. It is 1 between two rows of zeros."""
+
+    _name = "tanimoto"
+
+    def _steps(self) -> Formula:
+        return (Step(layout.TANIMOTO),)
+
+
+class MinMax(Kernel):
+    """sum(min(x, z)) / sum(max(x, z)), for counts. It is 1 between two rows of zeros."""
+
+    _name = "minmax"
+
+    def _steps(self) -> Formula:
+        return (Step(layout.MIN_MAX),)
 
 
 class Compiled(Kernel):
@@ -389,6 +437,15 @@ class _BeforeGamma(Kernel):
 def before_gamma(kernel: Kernel, X: MatrixLike) -> np.ndarray:
     """Return the distances, or the dot products, that a kernel's gamma multiplies."""
     return _BeforeGamma(kernel)(X)
+
+
+#: The classes above that a model file can hold, by their names. All but `Compiled` are plain data.
+STORABLE: dict[str, type[Kernel]] = {
+    name: kind
+    for name, kind in list(globals().items())
+    if isinstance(kind, type) and issubclass(kind, Kernel)
+    if not name.startswith("_") and kind not in (Kernel, Compiled)
+}
 
 
 def exp(kernel: Kernel) -> Kernel:

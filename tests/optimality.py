@@ -24,7 +24,24 @@ def plain_kernel(kernel: str, gamma: float, degree: int = 3, coef0: float = 0.0)
         a, b = (np.ravel(scipy.sparse.csr_matrix(M).power(2).sum(axis=1)) for M in (A, B))
         return np.maximum(a[:, None] + b - 2 * dense(A @ B.T), 0)
 
+    def summed(term: Callable[..., np.ndarray], A: Any, B: Any) -> np.ndarray:
+        B = dense(B) * 1.0
+        return np.array([term(x, B).sum(axis=1) for x in dense(A) * 1.0])
+
+    def ratio(shared: Callable[..., np.ndarray], either: Callable[..., np.ndarray]) -> Gram:
+        def gram(A: Any, B: Any) -> np.ndarray:
+            below = summed(either, A, B)
+            return np.divide(summed(shared, A, B), below, out=np.ones(below.shape), where=below > 0)
+
+        return gram
+
+    def chi_squared(x: np.ndarray, z: np.ndarray) -> np.ndarray:
+        return (x - z) ** 2 / np.where(x + z > 0, x + z, 1)
+
     return {
+        "tanimoto": ratio(np.multiply, lambda x, z: x * x + z * z - x * z),
+        "minmax": ratio(np.minimum, np.maximum),
+        "chi2": lambda A, B: np.exp(-gamma * summed(chi_squared, A, B)),
         "linear": lambda A, B: dense(A @ B.T),
         "poly": lambda A, B: (gamma * dense(A @ B.T) + coef0) ** degree,
         "sigmoid": lambda A, B: np.tanh(gamma * dense(A @ B.T) + coef0),

@@ -83,6 +83,8 @@ def draw(seed):
     if not well_scaled:
         X = X * 10 ** random.uniform(-3, 3, X.shape[1]) + random.choice([0, 100])
     layout = scipy.sparse.csr_array if random.rand() < 0.4 else np.array
+    if seed % 7 == 6 and rows < 1000:
+        X, parameters["kernel"] = np.abs(X), str(random.choice(["tanimoto", "minmax", "chi2"]))
     return Case(name, parameters, X, y, weights, layout, well_scaled)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 import fastsvm
 
-from .workloads import Shape, generate, terrain
+from .workloads import Shape, counts, generate, terrain
 
 PATHS = {}
 #: Those whose work should spread over threads. They take `n_jobs`.
@@ -148,6 +148,24 @@ def search():
     X, y, *_ = generate(Shape(500, 8, 2, 3.0))
     grid = fastsvm.GridSearch(fastsvm.SVC(n_jobs=1), {"C": [1, 4, 16], "gamma": [0.5, 2]}, cv=3)
     return lambda: grid.fit(X, y)
+
+
+@_path
+def many_labels():
+    X, y, *_ = generate(Shape(600, 60, 12, 2.0))
+    model, Y = fastsvm.SVC(gamma=1, n_jobs=1), y[:, None] == np.arange(12)
+    if not hasattr(fastsvm, "AutoSearch"):  # the commits that lack it take no columns of labels
+        raise AttributeError("module 'fastsvm' takes no columns of labels")
+    return lambda: model.fit(X, Y).predict(X)
+
+
+@_path
+def fingerprints():
+    if not hasattr(fastsvm.kernels, "Tanimoto"):
+        raise AttributeError("module 'fastsvm' has no kernels for fingerprints")
+    X, y, *_ = counts(700)
+    models = [fastsvm.SVC(kernel=name, n_jobs=1) for name in ("tanimoto", "minmax", "chi2")]
+    return lambda: [model.fit(X, y).predict(X) for model in models]
 
 
 @_path

@@ -318,6 +318,17 @@ def terrain(rows: int, kinds: int = 16) -> Split:
     return Split(X[:rows], y[:rows], X[rows:], y[rows:])
 
 
+def counts(rows: int) -> Split:
+    """A stand-in for molecular fingerprints: small counts of about 50 of 1,024 features."""
+    rows = min(rows, MOST_ROWS)
+    X, y = _sparse_rows(
+        random := np.random.RandomState(0), Shape(rows, 1024, 2, 2.0, 70), rows + rows // 4
+    )
+    X.data = random.geometric(0.7, len(X.data))
+    X = X.toarray().astype(np.uint8)
+    return Split(X[:rows], y[:rows], X[rows:], y[rows:])
+
+
 def data_folder() -> Path | None:
     """The folder that FASTSVM_DATA names."""
     return Path(os.environ["FASTSVM_DATA"]) if os.environ.get("FASTSVM_DATA") else None

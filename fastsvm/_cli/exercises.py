@@ -53,6 +53,9 @@ def _kernels() -> None:
     for tol in _FLOAT32_TOL, _FLOAT64_TOL:
         SVC(kernel=composed, tol=tol).fit(_sparse(X), y).predict(X)
         SVC(kernel=composed, tol=tol).fit(X, y)
+        counts = kernels.Tanimoto() + kernels.MinMax() + kernels.ChiSquared(0.01)
+        for rows in np.abs(X), Csr.from_dense(X * (X > 1.7)):
+            SVC(kernel=counts, tol=tol).fit(rows, y)
     SVC().fit(np.tile(X.round(), 2), y)
     SVC(kernel="precomputed").fit(composed(X), y)
     SVC(kernel=kernels.Compiled(lambda x, z: x[0] * z[0])).fit(X, y)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastsvm._compile.jit import jit
 from fastsvm._compile.memory import item
-from fastsvm._data.matrix import Compact, Csr, Matrix, MatrixLike, plain, runs
+from fastsvm._data.matrix import Compact, Csr, Matrix, MatrixLike, plain, runs, stored_values
 
 
 def is_sparse(X: MatrixLike) -> bool:
@@ -37,9 +37,40 @@ def all_finite(array: np.ndarray) -> bool:
     return not _has_non_finite(values)
 
 
+def column_name(table: MatrixLike, column: int) -> str:
+    """Return "column 3", followed by its name if the table is a frame that has one."""
+    kind = type(table)
+    names = (
+        table.column_names
+        if hasattr(kind, "column_names")
+        else getattr(kind, "columns", None) and table.columns
+    )
+    name = None if names is None else list(names)[column]
+    return f"column {column}" + (f" ({name!r})" if isinstance(name, str) else "")
+
+
 def _non_finite_error(name: str, value: float, place: str) -> ValueError:
     what = "NaN" if np.isnan(value) else "infinity"
     return ValueError(f"Input {name} contains {what} at {place}. Remove or impute such values.")
+
+
+def _first_marked(X: Matrix, marks: np.ndarray, start: int, given: MatrixLike) -> tuple[float, str]:
+    """Return the first stored value that is marked, and its place in the caller's `given` X."""
+    k = int(marks.argmax())
+    row, column = (X.entry_rows()[k], X.indices[k]) if isinstance(X, Csr) else divmod(k, X.shape[1])
+    return stored_values(X)[k], f"row {start + row}, {column_name(given, column)}"
+
+
+def require_non_negative(X: Matrix | Compact, start: int = 0, given: MatrixLike = None) -> None:
+    """Refuse a negative value, in rows that begin at `start` of the caller's `given` X."""
+    rows = X.array if isinstance(X, Compact) else X
+    values = rows.data if isinstance(rows, Csr) else rows
+    if values.min(initial=0) < 0:
+        value, place = _first_marked(rows, values < 0, start, given)
+        raise ValueError(
+            f"Negative values in data: X has {value:g} at {place}. The min-max and chi-squared "
+            "kernels need counts or histograms, so do not centre the features."
+        )
 
 
 def as_numbers(values: MatrixLike, name: str) -> np.ndarray:
@@ -108,7 +139,11 @@ def _canonical(X: MatrixLike, start: int, stop: int) -> Csr:
 def _unconverted(X: MatrixLike) -> Csr | Compact | None:
     """Wrap X if it needs only widening, which can then wait until its rows are taken."""
     if type(X) is np.ndarray:
-        return Compact(X) if X.dtype.kind in "biuf" and X.itemsize < 8 else None
+        return (
+            Compact(X)
+            if X.dtype.kind in "biu" or (X.dtype.kind == "f" and X.itemsize < 8)
+            else None
+        )
     if not (np.can_cast(X.data.dtype, np.float64) and np.can_cast(X.indices.dtype, np.int64)):
         return None
     count, shape = X.indptr[-1], (int(X.shape[0]), int(X.shape[1]))
@@ -155,12 +190,16 @@ def _as_array(X: MatrixLike) -> Matrix:
 
 
 class Rows:
-    """A caller's X, whose values are converted and checked a run of rows at a time."""
+    """A caller's X, whose values are converted and checked a run of rows at a time.
 
-    __slots__ = ("_X", "shape")
+    With `is_counts`, negative values are refused too.
+    """
+
+    __slots__ = ("_X", "_given", "_is_counts", "shape")
     shape: tuple[int, ...]
 
-    def __init__(self, X: MatrixLike) -> None:
+    def __init__(self, X: MatrixLike, is_counts: bool = False) -> None:
+        self._given, self._is_counts = X, is_counts
         if type(X) is not np.ndarray and not isinstance(X, Csr):
             X = _as_array(X) if not is_sparse(X) else _checked_csr(X) if X.ndim == 2 else X
         self._X, self.shape = X, X.shape
@@ -186,18 +225,32 @@ class Rows:
         if type(X) is np.ndarray:
             X = X[start:stop]
             if X.dtype != np.float64 or not (X.flags.c_contiguous and X.flags.aligned):
-                X = as_numbers(X, "X")
-            if all_finite(X):
-                return X
-            row, column = np.argwhere(~np.isfinite(X))[0]
-            raise _non_finite_error("X", X[row, column], f"row {start + row}, column {column}")
-        X = _canonical(X, start, min(stop, self.shape[0]))
-        if all_finite(X.data):
-            return X
-        k = np.argmin(np.isfinite(X.data))
-        raise _non_finite_error(
-            "X", X.data[k], f"row {start + X.entry_rows()[k]}, column {X.indices[k]}"
-        )
+                X = self._converted(X)
+            values = X
+        else:
+            X = _canonical(X, start, min(stop, self.shape[0]))
+            values = X.data
+        if not all_finite(values):
+            value, place = _first_marked(X, ~np.isfinite(values), start, self._given)
+            raise _non_finite_error("X", value, place)
+        if self._is_counts:
+            require_non_negative(X, start, self._given)
+        return X
+
+    def _converted(self, X: np.ndarray) -> np.ndarray:
+        try:
+            return as_numbers(X, "X")
+        except (ValueError, TypeError):
+            for column in range(X.shape[1]) if X.dtype.kind in "OUS" else ():
+                try:
+                    as_numbers(X[:, column], "X")
+                except (ValueError, TypeError) as error:
+                    cure = " Encode categories first, for example with OneHotEncoder." * (
+                        "NaN" not in str(error)
+                    )
+                    where = f"That is in {column_name(self._given, column)}."
+                    raise type(error)(f"{str(error).rstrip('.')}. {where}{cure}") from None
+            raise
 
     def all_rows(self) -> Matrix | Compact:
         """Check all the rows and return them, without widening small types."""
@@ -209,7 +262,7 @@ class Rows:
         return X
 
 
-def check_matrix(X: MatrixLike) -> Matrix:
+def check_matrix(X: MatrixLike, is_counts: bool = False) -> Matrix:
     """Check and convert all of X."""
-    rows = Rows(X)
+    rows = Rows(X, is_counts)
     return rows.run(0, rows.shape[0])

@@ -79,6 +79,8 @@ def data_hashes(X: Samples, y: np.ndarray, weights: np.ndarray, threads: int = 1
     vectors, hashes = np.zeros((3, len(y))), np.empty(3, np.int64)
     if is_table(X):
         vectors[0, : len(X)] = row_hashes(X, threads) >> 11  # 53 bits, which float64 holds exactly
+    if y.ndim == 2:
+        y = (row_hashes(Compact(y)) >> 11) * 1.0
     vectors[1], vectors[2] = y * (weights > 0), weights
     _hash_run(vectors, hashes)
     of_X, of_y, of_weights = hashes.tolist()

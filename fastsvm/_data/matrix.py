@@ -127,7 +127,7 @@ Matrix: TypeAlias = np.ndarray | Csr
 
 
 class Compact:
-    """A checked array of a smaller type than float64, whose rows are upcast as they are taken.
+    """A checked array of integers or of small floats, whose rows are upcast as they are taken.
 
     It spares a large fit a copy that is twice its input or more. It is no array itself, so that
     compiled code cannot be given its bytes by mistake.

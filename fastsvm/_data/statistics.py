@@ -9,8 +9,8 @@ from fastsvm._data.matrix import Compact, Csr, Matrix, as_dense, runs, stored_va
 _NOISE = 8 * float(np.finfo(np.float64).eps)  # a spread below this share of the mean is rounding
 
 
-def variance(X: Matrix | Compact) -> float:
-    """Return the variance of all of X's values, or zero if that is only rounding noise."""
+def mean_and_variance(X: Matrix | Compact) -> tuple[float, float]:
+    """Return those of all of X's values. A variance that is only rounding noise becomes zero."""
     size, parts, total = X.shape[0] * X.shape[1], runs(X), 0.0
     with np.errstate(over="ignore", invalid="ignore"):
         for run in parts:
@@ -22,7 +22,7 @@ def variance(X: Matrix | Compact) -> float:
             deviations *= deviations
             squares += float(deviations.sum())
     result = squares / size
-    return 0.0 if result**0.5 <= _NOISE * abs(mean) < np.inf else result
+    return mean, 0.0 if result**0.5 <= _NOISE * abs(mean) < np.inf else result
 
 
 def middle_of(X: Matrix | Compact) -> np.ndarray:

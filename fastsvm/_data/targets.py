@@ -37,16 +37,6 @@ def check_vector(y: VectorLike, count: int) -> np.ndarray:
     return y
 
 
-def check_columns(y: VectorLike, count: int) -> np.ndarray:
-    """Like `check_vector`, but let `y` be a table of several columns, dense or sparse."""
-    require_unmasked(y, "y")
-    table = None if y is None else np.asarray(densified(y))
-    if table is None or table.ndim != 2 or table.shape[1] < 2:
-        return check_vector(y, count)
-    check_vector(table[:, 0], count)
-    return table
-
-
 def check_targets(y: VectorLike, count: int) -> np.ndarray:
     """Return a regressor's targets as float64."""
     return finite_vector(check_vector(y, count), "y")

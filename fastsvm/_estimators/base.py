@@ -92,6 +92,8 @@ class Estimator(SklearnGlue):
     max_time: float | None = None
     n_features_in_: int = fitted()
     fit_stats_: FitStats = fitted()
+    #: The number of columns of y, if it had several.
+    _columns: ClassVar[int | None] = None
 
     def _check_parameters(self) -> None:
         # Our own defaults are valid, and checking them is a twentieth of a tiny fit.
@@ -141,7 +143,7 @@ class Estimator(SklearnGlue):
     def _commit(self, attributes: State) -> None:
         """Replace the previous fit in one step, so that an interruption never leaves a mixture."""
         assert attributes.keys() <= schema.FITTED.keys(), "a fitted attribute is not in the schema"
-        kept = {k: v for k, v in vars(self).items() if k not in INPUT_ATTRIBUTES}
+        kept = {k: v for k, v in vars(self).items() if k not in (*INPUT_ATTRIBUTES, "_columns")}
         self.__dict__ = kept | attributes
 
     def _repr_html_(self) -> str | None:
@@ -192,6 +194,7 @@ def from_untrusted_state(kind: type[Estimator], state: State) -> Estimator:
     estimator.__setstate__(state)
     estimator._check_parameters()
     names = {*INPUT_ATTRIBUTES, "fit_stats_", "n_iter_", "_requests", *kind._stored}
+    names |= {"_columns"} if kind._takes_columns else set()
     if kind._estimator_type == "classifier":
         names |= {"classes_", "class_weight_"} if "_model" in names else {"classes_"}
     schema.require_sound(vars(estimator), names, kind._is_one_against_one)

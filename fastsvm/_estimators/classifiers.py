@@ -13,6 +13,7 @@ from fastsvm._estimators.kernel_machine import KernelMachine, model_of
 from fastsvm._estimators.scores import Classifier
 from fastsvm._model.pairs import class_scores, winners
 from fastsvm._model.probability import probabilities
+from fastsvm._model.streaming import only_column, set_labels
 from fastsvm._parameters import Seed, with_constructor
 from fastsvm._solver.formulations import CClassification, NuClassification
 
@@ -23,8 +24,9 @@ def _without_probability(estimator: KernelClassifier) -> str | None:
 
 @with_constructor
 class KernelClassifier(KernelMachine, Classifier):
-    """One machine for each pair of classes."""
+    """One machine for each pair of classes, or for each column of labels."""
 
+    _takes_columns = True
     probability: bool = False
     class_weight: ClassWeight = None
     decision_function_shape: str = "ovr"
@@ -32,11 +34,13 @@ class KernelClassifier(KernelMachine, Classifier):
     random_state: Seed = None
 
     def predict(self, X: MatrixLike) -> np.ndarray:
-        """Return the class that wins the most pairs.
+        """Return the class that wins the most pairs, or a 0/1 matrix of labels.
 
         %(takes_X)s
-        ndarray of shape (n_samples,)
+        ndarray of shape (n_samples,) or (n_samples, n_labels)
         """
+        if self._columns:
+            return self._apply(X, set_labels, signs_only=True)
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
         return self._apply(X, self._labels, signs_only=not self.break_ties)
@@ -55,12 +59,12 @@ class KernelClassifier(KernelMachine, Classifier):
         %(takes_X)s
         ndarray
             With two classes, of shape (n_samples,) and positive for ``classes_[1]``. Otherwise
-            with a column for each class ("ovr") or each pair ("ovo").
+            with a column for each class ("ovr") or each pair ("ovo"), or for each label.
         """
 
         def shape(values: np.ndarray) -> np.ndarray:
-            if len(self.classes_) == 2:
-                return values[:, 0]
+            if len(self.classes_) == 2 or self._columns:
+                return only_column(values)
             by_pair = self.decision_function_shape == "ovo"
             return values if by_pair else class_scores(values, len(self.classes_))
 
@@ -68,7 +72,7 @@ class KernelClassifier(KernelMachine, Classifier):
 
     @available_if(_without_probability)
     def predict_proba(self, X: MatrixLike) -> np.ndarray:
-        """Return the probability of each class; needs ``probability=True``.
+        """Return the probability of each class or label; needs ``probability=True``.
 
         %(takes_X)s
         ndarray of shape (n_samples, n_classes)
@@ -76,7 +80,8 @@ class KernelClassifier(KernelMachine, Classifier):
         sigmoids = model_of(self).sigmoids
         if sigmoids is None:
             raise compatible(NotFittedError)("predict_proba needs a fit with probability=True.")
-        return self._apply(X, lambda values: probabilities(values, sigmoids, len(self.classes_)))
+        count = 0 if self._columns else len(self.classes_)
+        return self._apply(X, lambda values: probabilities(values, sigmoids, count))
 
     @available_if(_without_probability)
     def predict_log_proba(self, X: MatrixLike) -> np.ndarray:
@@ -99,7 +104,7 @@ class KernelClassifier(KernelMachine, Classifier):
         sigmoids = model_of(self).sigmoids
         if sigmoids is None:
             return np.empty(0)
-        return sigmoids[:, 1] * (-1 if len(sigmoids) == 1 else 1)
+        return sigmoids[:, 1] * (-1 if len(sigmoids) == 1 or self._columns else 1)
 
 
 @public

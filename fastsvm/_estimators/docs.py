@@ -26,17 +26,21 @@ _RETURNS = "\n\nReturns\n-------"
 _PARTS = {
     "takes_X": _X + _RETURNS,
     "takes_X_y": f"""{_X}
-y : array-like of shape (n_samples,)
+y : array-like of shape (n_samples,) or (n_samples, n_columns)
+    Several columns are a regressor's targets, or a classifier's labels as a 0/1 matrix.
+    `PrimalSVC` takes only one.
 sample_weight : array-like of shape (n_samples,), optional
     A negative weight counts as zero.{_RETURNS}""",
     "kernel_parameters": """
 kernel : str, kernel object or callable, default="rbf"
-    "linear", "poly", "rbf", "sigmoid", "laplacian", "exponential", "precomputed", an object
-    from `fastsvm.kernels`, or a function ``k(A, B)`` that returns a Gram block.
+    "linear", "poly", "rbf", "sigmoid", "laplacian", "exponential", "tanimoto", "minmax", "chi2",
+    "precomputed", an object from `fastsvm.kernels`, or a function ``k(A, B)`` that returns a
+    Gram block.
 degree : int, default=3
     Of "poly".
 gamma : {"scale", "auto"} or float, default="scale"
     Of the named kernels. "scale" is 1 / (n_features * X.var()), and "auto" 1 / n_features.
+    For "chi2", "scale" is also multiplied by (X ** 2).mean() / X.mean().
 coef0 : float, default=0.0
     Of "poly" and "sigmoid".
 tol : float, default=1e-3

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastsvm._data.checks import Rows
 from fastsvm._data.given import Unchecked, is_list
-from fastsvm._data.matrix import Csr, MatrixLike, VectorLike, read_only
+from fastsvm._data.matrix import Csr, MatrixLike, VectorLike, as_dense, read_only
 from fastsvm._estimators.base import Estimator, derived, fitted, own_parameters
 from fastsvm._estimators.schema import FitStats, State
 from fastsvm._model.kernel_model import KernelModel
@@ -105,8 +105,7 @@ class KernelMachine(Estimator):
         model = model_of(self)
         if not model.kernel.has_vectors:
             return np.empty((0, 0))
-        vectors = model.vectors
-        return vectors.to_scipy() if isinstance(vectors, Csr) else read_only(vectors)
+        return model.vectors.to_scipy() if model.is_sparse else read_only(as_dense(model.vectors))
 
     @property
     def n_support_(self) -> np.ndarray:
@@ -115,14 +114,11 @@ class KernelMachine(Estimator):
 
     @property
     def dual_coef_(self) -> MatrixLike:
-        """The support vectors' signed coefficients, with one row for each other class."""
+        """The support vectors' signed coefficients, with a row for each other class or target."""
         model = model_of(self)
-        is_sparse = (
-            isinstance(model.vectors, Csr) and model.kernel.has_vectors
-        )  # as in scikit-learn
-        return (
-            Csr.from_dense(model.dual_coef).to_scipy() if is_sparse else read_only(model.dual_coef)
-        )
+        if model.is_sparse:  # as in scikit-learn
+            return Csr.from_dense(model.dual_coef).to_scipy()
+        return read_only(model.dual_coef)
 
     @property
     def intercept_(self) -> np.ndarray:
@@ -194,10 +190,14 @@ def adopt(estimator: Self, data: TrainingSet, fit: Fit, X: MatrixLike, seconds: 
             **vars(fit.work), kkt_gap=fit.gap, converged=converged, seconds=seconds
         ),
         "fit_status_": int(not converged),
-        "n_iter_": iterations if len(data.classes) else int(iterations[0]),
+        "n_iter_": iterations if len(data.classes) or data.columns else int(iterations[0]),
     }
     if len(data.classes):
         attributes |= {"classes_": data.classes, "class_weight_": data.class_weights}
+    if data.has_labels:
+        attributes |= {"classes_": np.arange(data.columns), "class_weight_": data.class_weights}
+    if data.columns:
+        attributes["_columns"] = data.columns
     return with_model(estimator, fit.model, attributes)
 
 

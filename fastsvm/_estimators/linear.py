@@ -8,6 +8,14 @@ from typing import Any
 import numpy as np
 
 from fastsvm._data.checks import check_matrix, densified
+from fastsvm._data.columns import (
+    check_label_columns,
+    check_target_columns,
+    constant_signs,
+    has_columns,
+    label_totals,
+    label_weights,
+)
 from fastsvm._data.matrix import Csr, Matrix, MatrixLike, VectorLike
 from fastsvm._data.targets import (
     ClassWeight,
@@ -42,6 +50,7 @@ def _priced(weights: np.ndarray) -> np.ndarray | slice:
 class PenalisedIntercept(LinearMachine):
     """What `LinearSVC` and `LinearSVR` share."""
 
+    _takes_columns = True
     dual: bool | str = "auto"
     fit_intercept: bool = True
     intercept_scaling: float = 1.0
@@ -64,7 +73,7 @@ class PenalisedIntercept(LinearMachine):
         if self.fit_intercept:
             intercept = np.atleast_1d(weights[..., -1] * design.table.bias)
         model = {"coef_": weights[..., :-1], "intercept_": intercept}
-        self._commit(self._describe_input(X, design.X.shape) | attributes | model)
+        self._commit(self._describe_input(X, design.X.shape) | model | attributes)
 
 
 @public
@@ -119,6 +128,8 @@ class LinearSVC(PenalisedIntercept, Classifier):
         """
         self._check_parameters()
         checked = check_matrix(X)
+        if has_columns(y):
+            return self._fit_labels(X, checked, y, check_weights(sample_weight, len(checked)))
         classes, codes = check_labels(y, len(checked))
         weights = check_weights(sample_weight, len(checked))
         require_two_classes(len(classes))
@@ -132,6 +143,31 @@ class LinearSVC(PenalisedIntercept, Classifier):
         design = self._design(checked, rows)
         planes, attributes = train(design, codes[rows], self.C * weights[rows], by_class)
         self._keep(X, design, planes, attributes | {"classes_": classes})
+        return self
+
+    def _fit_labels(
+        self, X: MatrixLike, checked: Matrix, y: VectorLike, weights: np.ndarray
+    ) -> LinearSVC:
+        self._refuse(
+            self.multi_class != "ovr", "multi_class='crammer_singer' and a y of several columns"
+        )
+        rows = _priced(weights)
+        signs, weights = check_label_columns(y, len(checked))[rows], weights[rows]
+        totals, design = label_totals(signs, weights), self._design(checked, rows)
+        by_class = label_weights(self.class_weight, totals)
+        constants = constant_signs(totals * by_class)
+        posed = np.flatnonzero(constants == 0)
+
+        def solve(k: int, progress: Progress, seed: int) -> None:
+            own = signs[:, posed[k]]
+            price = self.C * weights * by_class[posed[k]].take(own > 0)
+            self._minimise(design, Loss.of(own * 1.0, price, self.loss != "hinge"), progress, seed)
+
+        planes = np.zeros((len(totals), design.size))
+        planes[posed], attributes = self._solve_each(design.X, len(posed), design.size, solve)
+        attributes |= {"classes_": np.arange(len(totals)), "_columns": len(totals)}
+        attributes["intercept_"] = planes[:, -1] * design.table.bias + constants
+        self._keep(X, design, planes, attributes)
         return self
 
     def _one_against_rest(
@@ -163,14 +199,16 @@ class LinearSVC(PenalisedIntercept, Classifier):
         %(takes_X)s
         ndarray of shape (n_samples, n_classes) or (n_samples,)
         """
-        return self._apply(X, lambda values: values if values.shape[1] > 1 else values[:, 0])
+        return self._apply(X, only_column)
 
     def predict(self, X: MatrixLike) -> np.ndarray:
-        """Return the class with the highest score.
+        """Return the class with the highest score, or a 0/1 matrix of labels.
 
         %(takes_X)s
-        ndarray of shape (n_samples,)
+        ndarray of shape (n_samples,) or (n_samples, n_labels)
         """
+        if self._columns:
+            return self._apply(X, lambda values: (values > 0).astype(np.int64))
 
         def labels(values: np.ndarray) -> np.ndarray:
             if len(self.classes_) != max(values.shape[1], 2):
@@ -241,22 +279,25 @@ class LinearSVR(PenalisedIntercept, Regressor):
         self._refuse(not (is_squared or self.dual), "loss='epsilon_insensitive' and dual=False")
         checked = check_matrix(X)
         weights = check_weights(sample_weight, len(checked))
-        targets, rows = check_targets(y, len(checked)), _priced(weights)
-        design = self._design(checked, rows)
-        loss = Loss.of(targets[rows], self.C * weights[rows], is_squared, self.epsilon)
+        check, rows = check_target_columns if has_columns(y) else check_targets, _priced(weights)
+        targets = check(y, len(checked)).reshape(len(checked), -1)[rows]
+        design, price = self._design(checked, rows), self.C * weights[rows]
 
-        def solve(_: int, progress: Progress, seed: int) -> None:
+        def solve(k: int, progress: Progress, seed: int) -> None:
+            loss = Loss.of(targets[:, k], price, is_squared, self.epsilon)
             self._minimise(design, loss, progress, seed)
 
-        planes, attributes = self._solve_each(design.X, 1, design.size, solve)
-        self._keep(X, design, planes[0], attributes)
+        planes, attributes = self._solve_each(design.X, targets.shape[1], design.size, solve)
+        if len(planes) > 1:
+            attributes["_columns"] = len(planes)
+        self._keep(X, design, planes if len(planes) > 1 else planes[0], attributes)
         return self
 
     def predict(self, X: MatrixLike) -> np.ndarray:
         """Return the predicted targets.
 
         %(takes_X)s
-        ndarray of shape (n_samples,)
+        ndarray of shape (n_samples,) or (n_samples, n_targets)
         """
         return self._apply(X, only_column)
 

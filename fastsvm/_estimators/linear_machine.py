@@ -97,7 +97,7 @@ class LinearMachine(Estimator):
 
     def _sum_up(self, X: Matrix, reports: list[Any], monitor: Monitor) -> State:
         """Warn if some problem fell short, and return the attributes that say what they cost."""
-        iterations, gaps, outcomes = zip(*reports)
+        iterations, gaps, outcomes = zip(*reports or [(0, 0.0, Outcome.CONVERGED)])
         gap, outcome, rule = float(max(gaps)), max(outcomes), self._stopping_rule()
         monitor.report(gap, last=True)
         converged = outcome == Outcome.CONVERGED

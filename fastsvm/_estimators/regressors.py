@@ -17,11 +17,13 @@ from fastsvm._solver.formulations import EpsilonRegression, NuRegression
 class KernelRegressor(KernelMachine, Regressor):
     """A tube around the targets."""
 
+    _takes_columns = True
+
     def predict(self, X: MatrixLike) -> np.ndarray:
         """Return the predicted targets.
 
         %(takes_X)s
-        ndarray of shape (n_samples,)
+        ndarray of shape (n_samples,) or (n_samples, n_targets)
         """
         return self._apply(X, only_column)
 

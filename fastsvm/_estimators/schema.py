@@ -42,6 +42,8 @@ class Sizes(NamedTuple):
     features: int
     classes: int
     planes: int
+    #: The number of columns of y, or zero for a vector. With columns, there are no classes.
+    columns: int
 
 
 def _is_array(value: object, dtype: type, *shape: int) -> bool:
@@ -71,7 +73,7 @@ def _is_kernel_model(model: KernelModel, sizes: Sizes) -> bool:
         and model.n_support.min() >= 0
         and model.support.min(initial=0) >= 0
         and model.n_support.sum(dtype=np.int64) == count
-        and _is_array(model.dual_coef, np.float64, max(sizes.classes - 1, 1), count)
+        and _is_array(model.dual_coef, np.float64, max(sizes.classes - 1, sizes.columns, 1), count)
         and _is_array(model.intercept, np.float64, sizes.planes)
         and (type(model.n_features), model.n_features) == (int, sizes.features)
         and (
@@ -89,9 +91,12 @@ def _is_kernel_model(model: KernelModel, sizes: Sizes) -> bool:
                 and _are_rows(model.origin, 1, sizes.features)
             )
         )
+        and model.shows_dense in (False, isinstance(model.vectors, Csr))
         and (model.sigmoids is None or _is_array(model.sigmoids, np.float64, sizes.planes, 2))
         and (
-            _is_libsvm_origin(model.libsvm, sizes) if model.libsvm else _is_training(model.training)
+            _is_libsvm_origin(model.libsvm, sizes) and not sizes.columns
+            if model.libsvm
+            else _is_training(model.training)
         )
     )
 
@@ -129,7 +134,7 @@ def _are_walks(walks: list[list[np.ndarray]] | None, sizes: Sizes) -> bool:
 
 
 def _is_coef(coef: np.ndarray, sizes: Sizes) -> bool:
-    shape = (sizes.planes, sizes.features) if sizes.classes else (sizes.features,)
+    shape = (sizes.planes, sizes.features) if sizes.classes or sizes.columns else (sizes.features,)
     return coef.shape == shape if is_sparse(coef) else _is_array(coef, np.float64, *shape)
 
 
@@ -140,7 +145,8 @@ FITTED: dict[str, Callable[[Any, Sizes], object]] = {
         value.shape == (sizes.features,) and _are_all(value, str)
     ),
     "classes_": lambda value, sizes: (
-        value.ndim == 1 and len(set(value.tolist())) == sizes.classes > 1
+        value.ndim == 1
+        and len(set(value.tolist())) == len(value) == (sizes.columns or sizes.classes) > 1
     ),
     "fit_stats_": lambda value, _: all(
         isinstance(v, (int, float, np.number, np.bool_)) for v in value
@@ -148,9 +154,12 @@ FITTED: dict[str, Callable[[Any, Sizes], object]] = {
     "n_iter_": lambda value, sizes: (
         isinstance(value, (int, np.integer)) or _is_array(value, np.int32, sizes.planes)
     ),
+    "_columns": lambda value, _: type(value) is int and value > 1,
     # Kernel machines. The model is stored as "_model", "_trained_on" and "_from_libsvm".
     "_model": _is_kernel_model,
-    "class_weight_": lambda value, sizes: _is_array(value, np.float64, sizes.classes),
+    "class_weight_": lambda value, sizes: _is_array(
+        value, np.float64, *((sizes.columns, 2) if sizes.columns else (sizes.classes,))
+    ),
     "shape_fit_": lambda value, sizes: (
         _are_all(value, int) and value[0] >= 0 and value[1:] == (sizes.features,)
     ),
@@ -164,7 +173,7 @@ FITTED: dict[str, Callable[[Any, Sizes], object]] = {
     # What `set_fit_request` and its kind have been told.
     "_requests": lambda value, _: all(type(aliases) is dict for aliases in value.values()),
 }
-_OPTIONAL = {"feature_names_in_", "_walks", "_requests"}
+_OPTIONAL = {"feature_names_in_", "_columns", "_walks", "_requests"}
 _MODEL_FIELDS = [
     "support",
     "vectors",
@@ -186,6 +195,8 @@ def _stored_model(model: KernelModel) -> State:
         fields["vectors"] = model.vectors.value, model.vectors.shape[1:]
     if model.kernel.takes_all_rows:  # `vectors` then holds all the training rows
         fields["takes_all_rows"] = True
+    if model.shows_dense:
+        fields["shows_dense"] = True
     stored: State = {
         "_model": {k: dict(vars(v)) if isinstance(v, Csr) else v for k, v in fields.items()}
     }
@@ -247,9 +258,10 @@ def require_sound(attributes: State, names: set[str], is_by_pair: bool) -> None:
     present = FITTED.keys() & attributes.keys()
     if odd := (present ^ names) - (_OPTIONAL & names):
         raise ValueError(f"it lacks, or should not have, {sorted(odd)}")
-    classes = len(attributes.get("classes_", ()))
+    columns = attributes.get("_columns", 0)
+    classes = 0 if columns else len(attributes.get("classes_", ()))
     planes = max(classes * (classes - 1) // 2, 1) if is_by_pair or classes < 3 else classes
-    sizes = Sizes(attributes["n_features_in_"], classes, planes)
+    sizes = Sizes(attributes["n_features_in_"], classes, columns or planes, columns)
     for name, is_sound in FITTED.items():
         if name in present and not is_sound(attributes[name], sizes):
             raise ValueError(f"its {name.strip('_')} does not fit the rest of the model")

@@ -16,6 +16,8 @@ class SklearnGlue(Joinable):
     """Tags, cloning and metadata routing."""
 
     _estimator_type: ClassVar[str]
+    #: Whether y may have several columns.
+    _takes_columns: ClassVar[bool] = False
     #: For each method and argument, what it asks a meta-estimator to pass.
     _requests: dict[str, dict[str, Any]] = {}
 
@@ -37,8 +39,12 @@ class SklearnGlue(Joinable):
         )
         return utils.Tags(
             estimator_type=kind,
-            target_tags=utils.TargetTags(required=kind != "outlier_detector"),
-            classifier_tags=utils.ClassifierTags() if kind == "classifier" else None,
+            target_tags=utils.TargetTags(
+                required=kind != "outlier_detector", multi_output=self._takes_columns
+            ),
+            classifier_tags=utils.ClassifierTags(multi_label=self._takes_columns)
+            if kind == "classifier"
+            else None,
             regressor_tags=utils.RegressorTags() if kind == "regressor" else None,
             input_tags=utils.InputTags(sparse=True, pairwise=pairwise),
         )

@@ -54,6 +54,11 @@ def to_libsvm(estimator: Fitted, advice: str) -> LibsvmModel:
     if svm_type is None:
         raise ValueError(f"LIBSVM's format cannot hold a {type(estimator).__name__}. {advice}")
     model = model_of(estimator)
+    if model.columns:
+        raise ValueError(
+            f"LIBSVM's format holds one target, and this model has {model.columns} targets or "
+            f"labels. {advice}"
+        )
     if not any(type(model.kernel.parameter) is kind for kind, _ in KERNEL_TYPES.values()):
         raise ValueError(
             f"LIBSVM's format has no kernel {model.kernel.parameter!r}, only "

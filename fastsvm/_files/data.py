@@ -9,9 +9,11 @@ from typing import TypeAlias
 import numpy as np
 
 from fastsvm._data.checks import check_matrix
+from fastsvm._data.columns import check_label_columns, has_columns, require_room_for_columns
 from fastsvm._data.matrix import Csr, MatrixLike, VectorLike
 from fastsvm._data.targets import check_targets, check_vector
 from fastsvm._files.faults import Text
+from fastsvm._files.label_lists import label_lists, label_matrix, without_lists
 from fastsvm._files.rows import exactly, parse_rows, scan_piece, write_rows
 from fastsvm._files.scanner import LARGEST_INDEX
 from fastsvm._files.streams import PathOrFile, name_of, plain_text, read_bytes, writing
@@ -47,17 +49,26 @@ def _with_all_digits(labels: np.ndarray, text: Text, offsets: np.ndarray) -> np.
     return labels
 
 
-def read_data(path: PathOrFile) -> tuple[Csr, np.ndarray, Blame]:
+def _vet_lists(start: bytes, name: str) -> None:
+    """Like `_vet_rows`, for rows that begin with lists of labels."""
+    text = plain_text(start, name, is_whole=False)
+    _vet_rows(without_lists(text if b"\n" in text else text.rstrip(b"0123456789,.")), name)
+
+
+def read_data(path: PathOrFile, multilabel: bool | int = False) -> tuple[Csr, np.ndarray, Blame]:
     """Return the rows with each index as its column, the labels, and a way to blame a row."""
-    text = Text(name_of(path), plain_text(read_bytes(path, _vet_rows), name_of(path)))
-    labels, X, offsets = parse_rows(text)
+    content = read_bytes(path, _vet_lists if multilabel else _vet_rows)
+    text = Text(name_of(path), plain_text(content, name_of(path)))
+    scanned = text._replace(content=without_lists(text.content)) if multilabel else text
+    labels, X, offsets = parse_rows(scanned, may_mix=bool(multilabel))
     if not len(X):
         raise ValueError(f"{text.name}: the file has no data rows.")
-    return (
-        X,
-        _with_all_digits(labels[:, 0], text, offsets),
-        lambda row, cause: text.error(offsets[row], cause),
-    )
+    if multilabel:
+        count = None if BOOLEAN.accepts(multilabel) else multilabel
+        y = label_matrix(text, offsets, ~np.isnan(labels[:, 0]), count)
+    else:
+        y = _with_all_digits(labels[:, 0], text, offsets)
+    return X, y, lambda row, cause: text.error(offsets[row], cause)
 
 
 def _blame_largest_index(X: Csr, blame: Blame, limit: str) -> Exception:
@@ -70,6 +81,7 @@ def load_svmlight_file(
     n_features: int | None = None,
     zero_based: bool | str = "auto",
     dense: bool = False,
+    multilabel: bool | int = False,
 ) -> tuple[MatrixLike, np.ndarray]:
     """Read a LIBSVM or SVMlight data file: plain, gzip or bzip2.
 
@@ -83,16 +95,22 @@ def load_svmlight_file(
         for every file of a zero-based set.
     dense : bool, default=False
         Return an array, which needs no SciPy.
+    multilabel : bool or int, default=False
+        Whether each row begins with a list of labels, such as ``0,3``. For a test file, pass the
+        number of labels instead, since its last ones may never occur.
 
     Returns
     -------
     X : scipy.sparse.csr_matrix or ndarray of shape (n_samples, n_features)
     y : ndarray of shape (n_samples,)
         Float64, unless that would round integer labels. All NaN if the file has no labels.
+        With `multilabel`, it is a 0/1 matrix in which the label k is column k.
     """
+    (BOOLEAN | integer(1)).check(load_svmlight_file, "multilabel", multilabel)
+    require_room_for_columns(1, int(multilabel))
     (integer(1) | NONE).check(load_svmlight_file, "n_features", n_features)
     (BOOLEAN | one_of("auto")).check(load_svmlight_file, "zero_based", zero_based)
-    X, y, blame = read_data(path)
+    X, y, blame = read_data(path, multilabel)
     has_zero = X.indices.min(initial=1) == 0
     if has_zero and not zero_based:
         raise blame(X.entry_rows()[X.indices.argmin()], "index 0 is used, but zero_based=False.")
@@ -127,8 +145,8 @@ def dump_svmlight_file(
     Parameters
     ----------
     X : array-like or sparse matrix of shape (n_samples, n_features)
-    y : array-like of shape (n_samples,)
-        Numbers.
+    y : array-like of shape (n_samples,) or (n_samples, n_labels)
+        Numbers, or a 0/1 matrix, which is written as lists of labels.
     path : path or open binary file
         A name that ends in ".gz" or ".bz2" is compressed.
     zero_based : bool, default=False
@@ -136,7 +154,10 @@ def dump_svmlight_file(
     """
     BOOLEAN.check(dump_svmlight_file, "zero_based", zero_based)
     X = check_matrix(X)
-    labels = _label_texts(check_vector(y, len(X)))
+    if has_columns(y):
+        labels = label_lists(check_label_columns(y, len(X)))
+    else:
+        labels = _label_texts(check_vector(y, len(X)))
     if X.shape[1] > LARGEST_INDEX:
         raise ValueError(f"X has {X.shape[1]} features, but the format allows {LARGEST_INDEX}.")
     with writing(path) as file:

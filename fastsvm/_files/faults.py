@@ -9,6 +9,7 @@ from typing import NamedTuple
 from fastsvm._files.scanner import LARGEST_INDEX
 
 _LINES_SAMPLED = 6  # enough to see past a title, an empty row and a header
+_LISTS = "To read lists of labels, call load_svmlight_file with multilabel=True."
 _SPACES = r"\s+"
 _NUMBER = r'\s*"?[-+]?[\d.,]+(?:[eE][-+]?\d+)?"?\s*'
 #: A comment, whose group is set if it is really a cell in which a spreadsheet shows an error.
@@ -90,7 +91,10 @@ def _token_cause(token: str, is_first: bool) -> str:
         named = f"U+{ord(odd):04X} {unicodedata.name(odd, '')}".strip()
         return f"{token!r} has the character {named}. Use plain spaces, digits and signs."
     if is_first and re.fullmatch(r"[-+\d.]+(,[-+\d.]+)+", token):
-        return f"the label {token!r} has a comma. Use a decimal point, and one label for each row."
+        return (
+            f"the label {token!r} has a comma. Use a decimal point, and one label for each row. "
+            + _LISTS
+        )
     if not colon:
         wanted = "a numeric label" if is_first else "index:value" if token else "more numbers"
         return f"expected {wanted}, found {token!r}."

@@ -25,8 +25,6 @@ _ARRAY_TYPE = re.compile(r"[<|][biufSUMm]\d{1,9}(\[\w+\])?", re.ASCII)
 _MOST_NESTED_KERNELS = (
     128  # JSON nests five levels for each, and Python's parser allows about 1,000
 )
-_KERNEL_NAMES = "Linear Polynomial Sigmoid RBF Exponential Laplacian Constant Sum Product Power Exp"
-_KERNELS = {name: getattr(kernels, name) for name in _KERNEL_NAMES.split()}
 
 
 class _Encoder:
@@ -56,7 +54,7 @@ class _Encoder:
             return {"sparse": self(vars(as_csr(check_matrix(value))))}
         if isinstance(value, np.random.RandomState):
             return {"random": self(value.get_state(legacy=True))}
-        if type(value) in _KERNELS.values():
+        if type(value) in kernels.STORABLE.values():
             self._depth += 1
             if self._depth > _MOST_NESTED_KERNELS:
                 raise ValueError(
@@ -136,7 +134,7 @@ _BUILDERS: dict[str, tuple[type, Callable[[Any], object]]] = {
     "dict": (list, _dict),
     "objects": (list, lambda items: np.fromiter(items, object)),
     "sparse": (dict, lambda parts: Csr(**parts).checked().to_scipy()),
-    "kernel": (list, lambda parts: _KERNELS[parts[0]](**parts[1])),
+    "kernel": (list, lambda parts: kernels.STORABLE[parts[0]](**parts[1])),
     "random": (tuple, _generator),
 }
 

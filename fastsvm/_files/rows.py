@@ -60,11 +60,13 @@ def _in_order(text: Text, X: Csr, offsets: np.ndarray) -> Csr:
     return X
 
 
-def parse_rows(text: Text, start: int = 0, width: int = 1) -> tuple[np.ndarray, Csr, np.ndarray]:
+def parse_rows(
+    text: Text, start: int = 0, width: int = 1, may_mix: bool = False
+) -> tuple[np.ndarray, Csr, np.ndarray]:
     """Return each row's `width` leading numbers, the rows, and their offsets in the text.
 
     A feature's column is its index as written. Either every row has its leading numbers, or none
-    does and they are NaN.
+    does and they are NaN. With `may_mix`, only some may have them.
     """
     text = text if text.content.endswith(b"\n") else text._replace(content=text.content + b"\n")
     cuts = [start]
@@ -87,7 +89,7 @@ def parse_rows(text: Text, start: int = 0, width: int = 1) -> tuple[np.ndarray, 
         entries += len(piece.values)
     leading, offsets, ends, indices, values = map(np.concatenate, zip(*pieces))
     is_bare = np.isnan(leading).any(axis=1)
-    if is_bare.any() and not is_bare.all():
+    if is_bare.any() and not (is_bare.all() or may_mix):
         raise text.error(offsets[is_bare.argmax()], "this row has no label, but others do.")
     X = Csr(
         values, indices, np.concatenate([[0], ends]), (len(ends), int(indices.max(initial=-1)) + 1)

@@ -19,11 +19,13 @@ from fastsvm._data.checks import check_matrix, densified
 from fastsvm._data.given import as_argument, form_for
 from fastsvm._data.matrix import Csr, MatrixLike
 from fastsvm._estimators.base import Estimator, Fitted, checked_state, stats_without_kernel
+from fastsvm._estimators.columns import column_count
 from fastsvm._estimators.kernel_machine import KernelMachine, model_of, spec_of, with_model
 from fastsvm._estimators.linear import LinearSVC, LinearSVR
 from fastsvm._estimators.schema import State
 from fastsvm._files.conversion import ESTIMATORS
 from fastsvm._files.libsvm import KERNEL_NAMES
+from fastsvm._files.sklearn_wrappers import from_wrapper, holds_columns, to_wrapper
 from fastsvm._model.kernel_model import NO_HASHES, KernelModel, Training
 from fastsvm._model.model_kernels import NAMED_KERNELS, ModelKernel, model_kernel
 from fastsvm._model.reordering import reordered
@@ -45,7 +47,8 @@ def from_sklearn(fitted: Any) -> Any:
     Parameters
     ----------
     fitted : SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC or LinearSVR, or a Pipeline with some
-        It is not changed.
+        It is not changed. A OneVsRestClassifier that was fitted on a 0/1 matrix, or a
+        MultiOutputRegressor, becomes one estimator of several columns.
 
     Returns
     -------
@@ -54,7 +57,17 @@ def from_sklearn(fitted: Any) -> Any:
     from sklearn import svm
 
     theirs = tuple(getattr(svm, name) for name in _OURS)
-    return _converted(fitted, theirs, _import_model, "sklearn.svm")
+
+    def convert(step: Any) -> Fitted:
+        if not holds_columns(step):
+            return _import_model(step)
+        return from_wrapper(step, lambda m: m if isinstance(m, Estimator) else _import_model(m))
+
+    def is_convertible(step: Any) -> bool:
+        is_wrapper = holds_columns(step) and isinstance(step.estimator, (*theirs, Estimator))
+        return is_wrapper or isinstance(step, theirs)
+
+    return _converted(fitted, is_convertible, convert, "sklearn.svm")
 
 
 def to_sklearn(fitted: Any) -> Any:
@@ -64,16 +77,21 @@ def to_sklearn(fitted: Any) -> Any:
     ----------
     fitted : SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC or LinearSVR, or a Pipeline with some
         It is not changed. Its kernel must be one that scikit-learn has, or a Python function.
+        A model of several columns becomes a OneVsRestClassifier or a MultiOutputRegressor.
 
     Returns
     -------
     The `sklearn.svm` estimator of the same name, or a copy of the pipeline with those.
     """
-    return _converted(fitted, (Estimator,), _export_model, "fastsvm")
+
+    def convert(step: Fitted) -> Any:
+        return to_wrapper(step, _export_model) if column_count(step) else _export_model(step)
+
+    return _converted(fitted, lambda step: isinstance(step, Estimator), convert, "fastsvm")
 
 
 def _converted(
-    fitted: Any, kinds: tuple[type, ...], convert: Callable[[Any], Any], source: str
+    fitted: Any, is_convertible: Callable[[Any], bool], convert: Callable[[Any], Any], source: str
 ) -> Any:
     from sklearn.pipeline import Pipeline
 
@@ -84,15 +102,15 @@ def _converted(
             twin = copy.copy(step)
             twin.steps = [(name, each(inner)) for name, inner in step.steps]
             return twin
-        if isinstance(step, kinds):
+        if is_convertible(step):
             converted.append(step)
             return convert(step)
         inner = step.get_params().values() if hasattr(step, "get_params") else ()
-        if any(isinstance(part, Estimator) for part in inner) and Estimator in kinds:
+        if any(isinstance(part, Estimator) for part in inner) and source == "fastsvm":
             raise TypeError(f"The fastsvm model inside {type(step).__name__} cannot be converted.")
         return copy.deepcopy(step)
 
-    twin = each(fitted) if isinstance(fitted, (Pipeline, *kinds)) else None
+    twin = each(fitted) if isinstance(fitted, Pipeline) or is_convertible(fitted) else None
     if not converted:
         hint = " Pass its best_estimator_." * hasattr(fitted, "best_estimator_")
         found = type(fitted).__name__ + " that has none as a step" * isinstance(fitted, Pipeline)
@@ -227,7 +245,7 @@ def _kernel_parameters(kernel: ModelKernel) -> State:
 
 def _kernel_attributes(model: KernelModel, ours: Fitted) -> State:
     sign, count = _sign(len(getattr(ours, "classes_", ()))), len(model.support)
-    has_sparse_vectors = model.kernel.has_vectors and isinstance(model.vectors, Csr)
+    has_sparse_vectors = model.is_sparse
     form: Callable[[np.ndarray], MatrixLike] = (
         _with_zeros_stored if has_sparse_vectors else partial(np.array, order="C")
     )
@@ -271,7 +289,8 @@ def _rows_to_check(ours: Fitted) -> MatrixLike:
         model = model_of(ours)
         if len(model.support) and not model.kernel.is_pairwise:
             spaced = np.linspace(0, len(model.support) - 1, _CHECKED_ROWS).astype(np.int64)
-            return as_argument(model.vectors[spaced])
+            rows = model.vectors[spaced]
+            return rows.toarray() if model.shows_dense else as_argument(rows)
     return np.random.default_rng(0).random((2, ours.n_features_in_))
 
 

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsvm._data.matrix import Compact, Csr, Matrix, as_csr, as_dense
+from fastsvm._data.checks import require_non_negative
+from fastsvm._data.matrix import Compact, Csr, Matrix, as_csr, as_dense, runs
+from fastsvm._data.statistics import largest_in_rows
 from fastsvm._gram import layout
-from fastsvm._gram.formula import Formula, measures
+from fastsvm._gram.formula import OF_COUNTS, RATIOS, Formula, measures
 from fastsvm._gram.kernel_matrix import FLOAT32, FLOAT64, KernelMatrix
 from fastsvm._gram.levels import bind_on_grid
 from fastsvm._gram.matrices import CustomMatrix, DenseMatrix, SparseMatrix, squares
@@ -40,7 +42,7 @@ class Holding(NamedTuple):
 ANY_HOLDING = Holding()
 
 
-def _is_better_sparse(X: Matrix | Compact) -> bool:
+def is_better_sparse(X: Matrix | Compact) -> bool:
     """Whether entries are computed faster if X is stored as sparse rows.
 
     X must be mostly zeros. A dense array must also be large, and few pairs of its rows may be close
@@ -61,6 +63,14 @@ def _is_better_sparse(X: Matrix | Compact) -> bool:
     return int(np.count_nonzero(cancels)) <= len(first) // 16
 
 
+def _has_moderate_rows(X: Matrix | Compact) -> bool:
+    """Whether float32 holds each row's squared norm, of which a ratio's own size says nothing."""
+    if isinstance(X, Compact) and X.array.dtype.kind != "f" and X.array.itemsize < 8:
+        return True
+    sizes = np.concatenate([largest_in_rows(X[run]) for run in runs(X)])
+    return bool(sizes.max() < 1e12 and sizes[sizes > 0].min(initial=1) > 1e-12)
+
+
 def bind_in_float32(
     formula: Formula, X: Matrix | Compact, holding: Holding = ANY_HOLDING
 ) -> KernelMatrix:
@@ -69,7 +79,8 @@ def bind_in_float32(
     The matrix is in float32 if the kernel's constants and values lie well within the range of that
     type, and otherwise in float64.
     """
-    if not all(1e-15 < abs(step.scale or 1) < 1e15 for step in formula):
+    has_moderate_constants = all(1e-15 < abs(step.scale or 1) < 1e15 for step in formula)
+    if not has_moderate_constants or (measures(formula) & RATIOS and not _has_moderate_rows(X)):
         return bind(formula, X, FLOAT64, holding)
     matrix = bind(formula, X, FLOAT32, holding)
     return matrix if 1e-4 < matrix.largest_norm < 1e4 and matrix.rounding < np.inf else matrix.exact
@@ -80,6 +91,8 @@ def bind(
 ) -> KernelMatrix:
     """Return the matrix that computes `formula` on `X` fastest, whichever layout X came in."""
     size = X.shape[0] * X.shape[1]
+    if measures(formula) & OF_COUNTS:
+        require_non_negative(X)
     if layout.CUSTOM in measures(formula):
         if isinstance(X, Csr) and size > max(_MOST_CUSTOM_VALUES, 4 * len(X.data)):
             raise ValueError(
@@ -88,7 +101,7 @@ def bind(
             )
         return CustomMatrix(formula, as_dense(X), FLOAT64)
     sparse_rows, integer_levels = holding
-    if _is_better_sparse(X) if sparse_rows is None else sparse_rows:
+    if is_better_sparse(X) if sparse_rows is None else sparse_rows:
         return SparseMatrix(formula, as_csr(X), dtype)
     if integer_levels is None:
         integer_levels = _MULTIPLIES_PAIRS and X.shape[1] >= _LEVELS_FROM_WIDTH

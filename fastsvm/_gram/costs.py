@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastsvm._gram.layout import CHI_SQUARED, CUSTOM
+
 
 class Sizes(NamedTuple):
     """The sizes at which a fit changes method. Tests scale them down to reach every path."""
@@ -64,11 +66,14 @@ _USUAL_PROXIMAL_STEPS = 35
 MOST_HESSIAN_FEATURES = 2000
 #: From this C times a squared norm, SMO nearly always crawls on a linear kernel.
 _CRAWLING_C = 1000
+#: How many times longer than a dot product some measures take. One has a division for each feature,
+#: and a user's function is not vectorised.
+SLOWNESS = {CHI_SQUARED: 6, CUSTOM: 12}
 
 
-def dense_entry(features: int, dtype: np.dtype, is_custom: bool = False) -> float:
-    """Return the cost of one kernel entry of dense rows. A user's function is not vectorised."""
-    return (0.3 + features / 36) * dtype.itemsize / 4 * (12 if is_custom else 1)
+def dense_entry(features: int, dtype: np.dtype, slowness: float = 1) -> float:
+    """Return the cost of one kernel entry of dense rows, given its measure's `SLOWNESS`."""
+    return (0.3 + features / 36) * dtype.itemsize / 4 * slowness
 
 
 def sparse_entry(frequent: float, overlap: float, dtype: np.dtype) -> float:

@@ -29,11 +29,15 @@ from fastsvm._compile.simd import (
     lane_sum,
     lanes,
     maximum,
+    minimum,
     splat,
     upcast,
+    where,
 )
 from fastsvm._gram.layout import (
+    CHI_SQUARED,
     DOT,
+    OVERLAP,
     SQUARED_DISTANCE,
     Encoded,
     EncodedBox,
@@ -82,8 +86,8 @@ def pack_dense(box: PackingBox, ids: np.ndarray) -> None:
     note_columns(packing.ids, ids)
     for first in range(0, padded(len(ids)), step):
         rows = load_like(packing.ids, first, splat(panels, 0.0))
-        if samples.norms.size:
-            store(packing.norms, (0, first), gather(samples.norms[0], rows, 1, 0))
+        for kind in range(len(samples.norms) if samples.norms.size else 0):
+            store(packing.norms, (kind, first), gather(samples.norms[kind], rows, 1, 0))
         for k in range(0, in_squares, step):
             transpose(samples.values, rows, width, k, panels, first * width + k * step, step)
         for k in range(in_squares, width):
@@ -94,7 +98,11 @@ def pack_dense(box: PackingBox, ids: np.ndarray) -> None:
 def accumulate(measure: int, total: Lanes, x: float, z: Lanes) -> Lanes:
     if measure == DOT:
         return fma(z, x, total)
+    if measure == OVERLAP:
+        return total + minimum(z, x)
     difference = z - x
+    if measure == CHI_SQUARED:
+        return fma(difference, where(z + x > 0, difference / (z + x), 0.0), total)
     if measure == SQUARED_DISTANCE:
         return fma(difference, difference, total)
     return total + absolute(difference)

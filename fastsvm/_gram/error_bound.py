@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsvm._gram import layout
-from fastsvm._gram.formula import Formula, Step
+from fastsvm._gram.formula import RATIOS, Formula, Step
 
 ROUNDOFF = 2.0**-24  # the u above
 #: The analysis leaves out products of two errors. They add less than 5% as long as an error is
@@ -100,11 +100,37 @@ def _exponential_error(held: Rounding, gamma: float, is_manhattan: bool) -> Any:
     return gamma * constant + _PEAK * linear
 
 
+def _chi_squared_error(held: Rounding, gamma: float) -> Any:
+    """Bound the error in exp(-gamma c) that comes from the chi-squared distance c.
+
+    With s = |x|_1 + |z|_1, rounding the samples changes c by at most 2 u sqrt(c s), and sqrt(s) is
+    at most sqrt(c) + sqrt(2 |z|_1). Sparse rows get c from s, which is at most 2 c + 4 |z|_1.
+    """
+    norms = np.sqrt(held.nonzeros) * held.radii  # a bound on |z|_1
+    if held.cancellation is not None:
+        return (held.nonzeros + 12) * ROUNDOFF * (4 * gamma * norms + 2 * _PEAK)
+    return ROUNDOFF * (
+        2 * np.sqrt(2 * gamma * norms) * _PEAK_OF_ROOT + (held.roundings + 9) * _PEAK
+    )
+
+
+def _ratio(held: Rounding) -> Bounds:
+    """Return the bounds for p / (a + b - p), where a and b are norms and |p| <= (a + b) / 2.
+
+    The denominator is at least (a + b) / 2. Relative to that, p errs by `roundings` + 2 units of u,
+    and the denominator by nine more. Exact sums leave only the division.
+    """
+    is_exact = not np.any(held.displacement)
+    return Bounds(1.0, ROUNDOFF if is_exact else (2 * held.roundings + 14) * ROUNDOFF)
+
+
 def _decaying(held: Rounding, steps: Formula) -> Bounds:
     """Return the bounds for the steps from a distance to its exponential, which is at most 1."""
     measure, gamma = steps[0].operation, -steps[-1].scale
     assert gamma >= 0 and steps[-1].shift == 0
-    if measure == layout.MANHATTAN_DISTANCE or steps[1].operation == layout.SQRT:
+    if measure == layout.CHI_SQUARED:
+        error = _chi_squared_error(held, gamma)
+    elif measure == layout.MANHATTAN_DISTANCE or steps[1].operation == layout.SQRT:
         error = _exponential_error(held, gamma, measure == layout.MANHATTAN_DISTANCE)
     else:
         is_by_norms = measure == layout.SQUARED_BY_NORMS or held.cancellation is not None
@@ -146,6 +172,8 @@ def _follow(formula: Formula, held: Rounding) -> Bounds:
         step = formula[place]
         if step.operation == layout.DOT:
             stack.append(_dot_product(held))
+        elif step.operation in RATIOS:
+            stack.append(_ratio(held))
         elif step.operation < layout.CUSTOM:
             first = place
             while formula[place].operation != layout.EXP:

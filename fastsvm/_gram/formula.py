@@ -15,16 +15,19 @@ import numpy as np
 
 from fastsvm._gram.layout import (
     ADD,
+    CHI_SQUARED,
     CUSTOM,
     DOT,
     EXP,
     MANHATTAN_DISTANCE,
+    MIN_MAX,
     MULTIPLY,
     POWER,
     SQRT,
     SQUARED_BY_NORMS,
     SQUARED_DISTANCE,
     TANH,
+    TANIMOTO,
 )
 
 
@@ -40,6 +43,13 @@ class Step(NamedTuple):
 Formula: TypeAlias = tuple[Step, ...]
 
 LINEAR: Formula = (Step(DOT),)
+
+#: The measures that are 1 between a sample and itself, and are kernels in their own right.
+RATIOS = {TANIMOTO, MIN_MAX}
+#: The measures that are defined only for rows without negative values.
+OF_COUNTS = {MIN_MAX, CHI_SQUARED}
+#: The measures that do not change if all the samples are shifted alike.
+SHIFT_INVARIANT = {SQUARED_DISTANCE, MANHATTAN_DISTANCE, SQUARED_BY_NORMS}
 
 
 def measures(formula: Formula) -> set[int]:
@@ -66,13 +76,13 @@ def is_surely_definite(formula: Formula) -> bool:
     is_definite: list[bool] = []
     for k, (operation, scale, shift, _) in enumerate(formula):
         if operation <= CUSTOM:
-            is_definite.append(operation == DOT)
+            is_definite.append(operation == DOT or operation in RATIOS)
         elif operation >= ADD:
             is_definite.append(is_definite.pop() & is_definite.pop())
         # A decaying exponential is definite if it applies to a distance or to its square root.
         elif operation == EXP and scale <= 0:
             inner = formula[k - 2] if formula[k - 1] == Step(SQRT) else formula[k - 1]
-            is_definite[-1] = inner.operation in (SQUARED_DISTANCE, MANHATTAN_DISTANCE)
+            is_definite[-1] = inner.operation in (SQUARED_DISTANCE, MANHATTAN_DISTANCE, CHI_SQUARED)
         else:
             is_definite[-1] &= operation in (EXP, POWER) and scale >= 0 and shift >= 0
     return is_definite[0]
@@ -84,7 +94,7 @@ def on_diagonal(formula: Formula, squared_norms: np.ndarray, bound: bool = False
     with np.errstate(over="ignore", invalid="ignore"):
         for operation, scale, shift, argument in formula:
             if operation <= CUSTOM:
-                stack.append(squared_norms if operation == DOT else np.float64(0))
+                stack.append(squared_norms if operation == DOT else np.float64(operation in RATIOS))
             elif operation >= ADD:
                 top = stack.pop()
                 stack[-1] = stack[-1] + top if operation == ADD else stack[-1] * top
@@ -97,7 +107,7 @@ def on_diagonal(formula: Formula, squared_norms: np.ndarray, bound: bool = False
 
 @functools.lru_cache(16)
 def at_no_distance(formula: Formula) -> float:
-    """Return k(x, x) for a formula that measures only distances."""
+    """Return k(x, x) for a formula that has no plain dot product."""
     return float(on_diagonal(formula, np.zeros(1))[0])
 
 
@@ -113,7 +123,7 @@ def amplification(formula: Formula, radius: float, terms: float, by_norms: bool)
     for k, (operation, scale, _, argument) in enumerate(formula):
         previous = formula[k - 1].operation
         if operation <= CUSTOM:
-            stack.append(summation)
+            stack.append(summation * (3 if operation in RATIOS else 1))
         elif operation >= ADD:
             top = stack.pop()
             stack[-1] = stack[-1] + top if operation == MULTIPLY else max(stack[-1], top)
@@ -128,6 +138,8 @@ def amplification(formula: Formula, radius: float, terms: float, by_norms: bool)
         elif operation == EXP:
             squared = previous in (SQUARED_DISTANCE, SQUARED_BY_NORMS)
             reach = radius * (math.sqrt(-scale) if squared else -scale)
+            if previous == CHI_SQUARED:  # it grows with the Manhattan norm, not with a square
+                reach = math.sqrt(reach * math.sqrt(terms))
             cancels = by_norms or previous == SQUARED_BY_NORMS
             stack[-1] = 2 + reach + (summation * min(reach * reach, 64) if cancels else 0)
     return stack[0]

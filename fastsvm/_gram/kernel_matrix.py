@@ -15,6 +15,7 @@ from fastsvm._gram.entrywise import measure_custom, measure_stored, pack_ids
 from fastsvm._gram.error_bound import Bounds, Rounding, entry_bounds
 from fastsvm._gram.formula import (
     LINEAR,
+    RATIOS,
     Formula,
     Step,
     at_no_distance,
@@ -32,6 +33,7 @@ from fastsvm._gram.layout import (
     routine_address,
 )
 from fastsvm._gram.program import STEP_ROUTINES, run_program
+from fastsvm._gram.ratios import measure_ratio
 from fastsvm._runtime.once import built_once
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -137,9 +139,9 @@ class KernelMatrix:
         if step.operation in STEP_ROUTINES:
             return *step, routine_address(STEP_ROUTINES[step.operation], "step", self.dtype)
         routine = measure_custom if step.operation == layout.CUSTOM else self.measure_routine
-        if step.operation == layout.SQUARED_BY_NORMS:
-            step = step._replace(argument=routine_address(routine, "measure", self.dtype))
-            routine = measure_by_norms
+        if (inner := layout.FROM_NORMS.get(step.operation)) is not None:
+            step = step._replace(argument=routine_address(routine, "measure", self.dtype, inner))
+            routine = measure_ratio if step.operation in RATIOS else measure_by_norms
         return *step, routine_address(routine, "measure", self.dtype, step.operation)
 
     @built_once
@@ -150,7 +152,7 @@ class KernelMatrix:
     @built_once
     def diagonal(self) -> np.ndarray:
         """k(x, x) for each sample."""
-        # A kernel of distances alone has the same k(x, x) for every sample.
+        # A kernel without a plain dot product has the same k(x, x) for every sample.
         if layout.DOT not in measures(self.formula):
             return np.zeros(len(self.X)) + at_no_distance(self.formula)
         return on_diagonal(self.formula, self.squared_norms)
@@ -258,6 +260,16 @@ class Columns:
         nothing to prepare, but a Python kernel computes the rows here.
         """
         return self.evaluator, ids
+
+    def serve_beside(
+        self, ids: np.ndarray, keys: np.ndarray, rows: np.ndarray, slot_of: np.ndarray
+    ) -> tuple[Evaluator, np.ndarray]:
+        """Like `serve`, for samples that are the columns `keys`, beside some known kernel `rows`.
+
+        `slot_of` gives the place in `rows` of each column's own row, or -1. By symmetry, those rows
+        have some of the wanted entries, but only a Python kernel gains by looking them up.
+        """
+        return self.serve(ids)
 
     def against(self, X: Samples) -> Evaluator:
         """Return an evaluator whose queries are the rows of `X`."""

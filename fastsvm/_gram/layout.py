@@ -25,14 +25,18 @@ from fastsvm._data.matrix import read_only
 STRIP = 64
 
 # These operations are the *measures*, which give a value for two samples. The first two are also
-# the row numbers in `norms` of the squared Euclidean norm and of the Manhattan norm.
-SQUARED_DISTANCE, MANHATTAN_DISTANCE, DOT, SQUARED_BY_NORMS, CUSTOM = range(5)
+# the row numbers in `norms` of the squared Euclidean norm and of the Manhattan norm. OVERLAP is the
+# sum of min(x, z), and CHI_SQUARED that of (x - z)^2 / (x + z).
+SQUARED_DISTANCE, MANHATTAN_DISTANCE, CHI_SQUARED, DOT, OVERLAP = range(5)
+SQUARED_BY_NORMS, TANIMOTO, MIN_MAX, CUSTOM = range(5, 9)
+#: The measures that are computed from the norms and another measure, which this gives.
+FROM_NORMS = {SQUARED_BY_NORMS: DOT, TANIMOTO: DOT, MIN_MAX: OVERLAP}
 # The first four of these operations replace the top value of the stack by a function of
 # `scale * value + shift`. The last two combine the top two values.
-EXP, POWER, TANH, SQRT, ADD, MULTIPLY = range(5, 11)
+EXP, POWER, TANH, SQRT, ADD, MULTIPLY = range(9, 15)
 
 #: One step of a kernel's program. For POWER, `argument` is the exponent. For CUSTOM it is the
-#: address of the user's function, and for SQUARED_BY_NORMS that of the routine for dot products.
+#: address of the user's function, and for a measure in `FROM_NORMS` that of the other's routine.
 STEP = np.dtype(
     [("operation", "i8"), ("scale", "f8"), ("shift", "f8"), ("argument", "i8"), ("routine", "i8")]
 )

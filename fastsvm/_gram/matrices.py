@@ -16,6 +16,7 @@ from fastsvm._gram.dense import measure_dense, pack_dense, round_rows, roundings
 from fastsvm._gram.error_bound import ROUNDOFF, Rounding
 from fastsvm._gram.formula import (
     LINEAR,
+    SHIFT_INVARIANT,
     Formula,
     amplification,
     is_radial,
@@ -38,6 +39,8 @@ _NORMS_FROM_WIDTH = 8
 _NORMS_UP_TO_EXPONENT = 16.0
 #: With this many rare features in a row, the inverted index does most of an entry's work.
 TEXT_FROM_RARE_FEATURES = 4
+#: Float32 holds every integer up to four times this, which is as large as a squared distance gets.
+_EXACT_SQUARES = 2**22
 #: This factor covers float64's own error in an entry, which is far below 1% of float32's rounding.
 _ROOM_FOR_FLOAT64 = 1.01
 #: The working copies of X may take this much beyond twice the size of X. It is a third of the 100
@@ -83,12 +86,12 @@ class DenseMatrix(KernelMatrix):
 
     def __init__(self, formula: Formula, X: Matrix | Compact, dtype: np.dtype) -> None:
         self.X, self.formula, self.dtype, self.panel_width = X, formula, dtype, X.shape[1]
-        custom = layout.CUSTOM in measures(formula)
-        self.cost = costs.dense_entry(X.shape[1], dtype, custom)
+        slowness = max(costs.SLOWNESS.get(measure, 1) for measure in measures(formula))
+        self.cost = costs.dense_entry(X.shape[1], dtype, slowness)
         self.loads_an_entry = X.shape[1]
         self.tile_shape = (8, 1024) if X.shape[1] < 32 else (48, 256)
         # Centred data loses the least to rounding, and centring does not change distances.
-        is_movable = dtype == FLOAT32 and layout.DOT not in measures(formula)
+        is_movable = dtype == FLOAT32 and measures(formula) <= SHIFT_INVARIANT
         with np.errstate(over="ignore", invalid="ignore"):
             self._origin = middle_of(X) if is_movable else np.zeros(X.shape[1])
         self._working, norms = self._rounded(X)
@@ -97,7 +100,9 @@ class DenseMatrix(KernelMatrix):
         self._given_formula = formula
         if X.shape[1] >= _NORMS_FROM_WIDTH and len(X):
             self.formula = by_norms(formula, float(self.squared_norms.max()))
-        norms = None if self.formula == formula else self.squared_norms.astype(dtype)[None]
+        norms = None
+        if measures(self.formula) & layout.FROM_NORMS.keys():
+            norms = self._norms(self._working, self.squared_norms)
         self._bind(layout.dense_samples(self._working, norms))
         self.reads_in_place = dtype == FLOAT64 and norms is None
 
@@ -122,9 +127,14 @@ class DenseMatrix(KernelMatrix):
         X, norms = self._rounded(X)
         if not self.samples.norms.size:
             return layout.dense_samples(X)
+        return layout.dense_samples(X, self._norms(X, squares(X) if norms is None else norms))
+
+    def _norms(self, X: np.ndarray, squared: np.ndarray) -> np.ndarray:
+        """Return the rows of `Encoded.norms` that the formula needs."""
         with np.errstate(over="ignore"):
-            norms = squares(X) if norms is None else norms.astype(FLOAT32)
-        return layout.dense_samples(X, norms[None])
+            if layout.MIN_MAX not in measures(self.formula):
+                return squared.astype(self.dtype)[None]
+            return np.array([squared, X.sum(axis=1, dtype=FLOAT64)], self.dtype)
 
     @built_once
     def squared_norms(self) -> np.ndarray:
@@ -223,7 +233,16 @@ class SparseMatrix(KernelMatrix):
         # The norms are computed before the values are rounded, so the rounding of the values counts
         # as further error in each product.
         nonzeros = np.diff(self.X.indptr)
+        if self._has_exact_sums():
+            return Rounding(radii, 0.0, 0, nonzeros, CANCELLATION)
         return Rounding(radii, ROUNDOFF * radii, nonzeros + 3, nonzeros, CANCELLATION)
+
+    def _has_exact_sums(self) -> bool:
+        """Whether the rows hold integers so small that float32 rounds no sum of their products."""
+        if not self.squared_norms.max() < _EXACT_SQUARES:
+            return False
+        parts = (self.X[run].data for run in runs(self.X))
+        return all(np.array_equal(values, np.rint(values)) for values in parts)
 
     def _amplification(self) -> float:
         radius = math.sqrt(self.squared_norms.max())

@@ -23,6 +23,8 @@ from fastsvm._runtime.threads import checkpoint
 _MOST_BLOCK_ENTRIES = 2**20
 #: The fewest rows that `PythonMatrix.gram` asks for in one call, also to hide that overhead.
 _LEAST_BAND = 256
+#: If a smaller share of a row's entries is known, looking them up costs more than it saves.
+_LEAST_KNOWN_SHARE = 0.05
 
 
 def checked_block(
@@ -75,6 +77,7 @@ class _PythonColumns(Columns):
 
     def pack(self, ids: np.ndarray) -> None:
         super().pack(np.arange(len(ids)))
+        self._ids = ids.copy()
         self._count, self._argument = len(ids), as_argument(self.matrix.X[ids])
         self.most_rows = max(1, _MOST_BLOCK_ENTRIES // max(len(ids), 1))
 
@@ -82,6 +85,20 @@ class _PythonColumns(Columns):
         if len(ids) == 0:
             return self.evaluator, ids
         return self.against(self.matrix.X[ids]), np.arange(len(ids))
+
+    def serve_beside(
+        self, ids: np.ndarray, keys: np.ndarray, rows: np.ndarray, slot_of: np.ndarray
+    ) -> tuple[Evaluator, np.ndarray]:
+        is_known = slot_of >= 0
+        is_known[keys] = False  # their slots have only just been assigned
+        known, unknown = np.flatnonzero(is_known), np.flatnonzero(~is_known)
+        if not len(ids) or len(known) < _LEAST_KNOWN_SHARE * self._count:
+            return self.serve(ids)
+        block, X = np.empty((self._count, len(ids))), self.matrix.X
+        block[known] = rows[np.ix_(slot_of[known], keys)]
+        A, B = as_argument(X[ids]), as_argument(X[self._ids[unknown]])
+        block[unknown] = checked_block(self.matrix.function, A, B, (len(ids), len(unknown))).T
+        return super().against(np.ascontiguousarray(block.T)), np.arange(len(ids))
 
     def against(self, X: Samples) -> Evaluator:
         function, shape = self.matrix.function, (len(X), self._count)

@@ -9,6 +9,7 @@ Of both kinds, only the features that the query has are visited. Distances then 
 
     |x - z|^2 = |x|^2 + |z|^2 - 2 x.z
     |x - z|_1 = |x|_1 + |z|_1 - sum(|x| + |z| - |x - z|)
+    sum((x - z)^2 / (x + z)) = |x|_1 + |z|_1 - 4 sum(x z / (x + z))
 """
 
 from __future__ import annotations
@@ -17,11 +18,13 @@ import numpy as np
 
 from fastsvm._compile.jit import inline, jit, routine
 from fastsvm._compile.memory import four_zeros, item, load, load_abreast, store
-from fastsvm._compile.simd import Lanes, absolute, any_lane, fma, lanes, splat
+from fastsvm._compile.simd import Lanes, absolute, any_lane, fma, lanes, minimum, splat
 from fastsvm._data.matrix import Csr, read_only, runs
 from fastsvm._gram.layout import (
+    CHI_SQUARED,
     DOT,
     MANHATTAN_DISTANCE,
+    OVERLAP,
     SQUARED_DISTANCE,
     Encoded,
     EncodedBox,
@@ -149,21 +152,37 @@ def pack_sparse(box: PackingBox, ids: np.ndarray) -> None:
 
 
 @inline
-def _accumulate(manhattan: bool, total: Lanes, x: float, z: Lanes) -> Lanes:
-    if manhattan:
+def _accumulate(measure: int, total: Lanes, x: float, z: Lanes) -> Lanes:
+    if measure == MANHATTAN_DISTANCE:
         return total + (absolute(z) + abs(x) - absolute(z - x))
+    if measure == OVERLAP:
+        return total + minimum(z, x)
+    if measure == CHI_SQUARED:
+        return fma(z / (z + x), x, total) if x > 0 else total
     return fma(z, x, total)
 
 
 @inline
+def _term(measure: int, x: float, z: float) -> float:
+    """Return what `_accumulate` adds, for one feature of one column."""
+    if measure == MANHATTAN_DISTANCE:
+        return abs(z) + abs(x) - abs(z - x)
+    if measure == OVERLAP:
+        return z if z < x else x
+    if measure == CHI_SQUARED:
+        return z / (z + x) * x if x > 0 else x
+    return x * z
+
+
+@inline
 def _frequent_part(
-    manhattan: bool, queries: Encoded, row: int, panels: np.ndarray, panel: int
+    measure: int, queries: Encoded, row: int, panels: np.ndarray, panel: int
 ) -> Lanes:
     """Sum over a query's frequent features against four panels."""
     sums, size = four_zeros(panels), queries.width * lanes(panels)
     for k in range(item(queries.bounds, 2 * row), item(queries.bounds, 2 * row + 1)):
         z = load_abreast(panels, panel + item(queries.codes, k) * lanes(panels), size, sums)
-        sums = _accumulate(manhattan, sums, item(queries.values, k), z)
+        sums = _accumulate(measure, sums, item(queries.values, k), z)
     return sums
 
 
@@ -181,7 +200,7 @@ def _first_from(positions: np.ndarray, low: int, high: int, column: int) -> int:
 
 @inline
 def _add_rare_part(
-    manhattan: bool, queries: Encoded, row: int, postings: Postings, start: int, out: np.ndarray
+    measure: int, queries: Encoded, row: int, postings: Postings, start: int, out: np.ndarray
 ) -> None:
     """Add a query's rare features to `out`, which holds the columns from `start` on."""
     for k in range(item(queries.bounds, 2 * row + 1), item(queries.bounds, 2 * row + 2)):
@@ -193,13 +212,11 @@ def _add_rare_part(
             c, z = item(postings.positions, at) - start, item(postings.values, at)
             if c >= len(out):
                 break
-            store(out, c, item(out, c) + (abs(z) + abs(x) - abs(z - x) if manhattan else x * z))
+            store(out, c, item(out, c) + _term(measure, x, z))
 
 
 @inline
-def _direct_distance(
-    manhattan: bool, a: Encoded, row_a: int, packing: Packing, column: int
-) -> float:
+def _direct_distance(measure: int, a: Encoded, row_a: int, packing: Packing, column: int) -> float:
     """Return the distance between a query and a column, by subtracting feature by feature.
 
     This is slower than using norms, but loses no digits by cancellation.
@@ -214,9 +231,12 @@ def _direct_distance(
         # they are given a code that sorts first.
         code_a = -1 if code_a == unknown else code_a
         code_b = item(b.codes, j) if j < end_b else 2**31
-        difference = item(a.values, i) if code_a <= code_b else 0.0
-        difference -= item(b.values, j) if code_b <= code_a else 0.0
-        total += abs(difference) if manhattan else difference * difference
+        x = item(a.values, i) if code_a <= code_b else 0.0
+        z = item(b.values, j) if code_b <= code_a else 0.0
+        if measure == CHI_SQUARED:
+            total += (x - z) / (x + z) * (x - z) if x + z > 0 else 0.0
+        else:
+            total += abs(x - z) if measure == MANHATTAN_DISTANCE else (x - z) * (x - z)
         i += code_a <= code_b
         j += code_b <= code_a
     return total
@@ -226,16 +246,17 @@ def _direct_distance(
 def _to_distances(
     measure: int, queries: Encoded, row: int, packing: Packing, start: int, out: np.ndarray
 ) -> None:
-    manhattan = measure == MANHATTAN_DISTANCE
-    norm, factor = item(queries.norms, (measure, row)), splat(out, -1.0 if manhattan else -2.0)
+    kind = SQUARED_DISTANCE if measure == SQUARED_DISTANCE else MANHATTAN_DISTANCE
+    factor = -2.0 if measure == SQUARED_DISTANCE else -4.0 if measure == CHI_SQUARED else -1.0
+    norm = item(queries.norms, (kind, row))
     for c in range(0, len(out), lanes(out)):
-        both = load(packing.norms, (measure, start + c)) + norm
+        both = load(packing.norms, (kind, start + c)) + norm
         distance = fma(load(out, c), factor, both)
         store(out, c, distance)
         if any_lane(distance < both * CANCELLATION):
             for k in range(c, c + lanes(out)):
-                if item(out, k) < (item(packing.norms, (measure, start + k)) + norm) * CANCELLATION:
-                    store(out, k, _direct_distance(manhattan, queries, row, packing, start + k))
+                if item(out, k) < (item(packing.norms, (kind, start + k)) + norm) * CANCELLATION:
+                    store(out, k, _direct_distance(measure, queries, row, packing, start + k))
 
 
 @routine
@@ -250,14 +271,14 @@ def measure_sparse(
     _: int,
 ) -> None:
     """Fill `out` as `layout.fill` does, with one of the measures."""
-    packing, queries, manhattan = box[0], query_box[0], measure == MANHATTAN_DISTANCE
+    packing, queries = box[0], query_box[0]
     for c in range(start, stop, 4 * lanes(out)):
         for q in range(len(ids)):
             row, panel = item(ids, q), c * queries.width
-            sums = _frequent_part(manhattan, queries, row, packing.panels, panel)
+            sums = _frequent_part(measure, queries, row, packing.panels, panel)
             store(out, (q, c - start), sums)
     for q in range(len(ids)):
         line = out[q][: stop - start]
-        _add_rare_part(manhattan, queries, item(ids, q), packing.postings, start, line)
-        if measure != DOT:
+        _add_rare_part(measure, queries, item(ids, q), packing.postings, start, line)
+        if measure < DOT:  # the distances come first
             _to_distances(measure, queries, item(ids, q), packing, start, line)

@@ -40,7 +40,7 @@ def _draw_points(ax: Axes, search: Any, values: dict[str, list[Any]], shown: lis
         ax.set(ylabel="mean test score")
     best_at = {(x[k], y[k]): k for k in np.argsort(-ranks, kind="stable")}
     drawn, areas = list(best_at.values()), 40 + 200 * np.searchsorted(sizes, rows) / len(sizes)
-    norm = PowerNorm(0.5, 0, np.nanquantile(behind[drawn], 0.8) or 1, clip=True)
+    norm = PowerNorm(0.5, 0, np.nanquantile(behind[drawn], 0.8) or 1)
     style = {"cmap": "viridis_r", "norm": norm, "edgecolors": "gray", "linewidths": 0.5}
     dots = ax.scatter(*zip(*best_at), areas[drawn], behind[drawn], **style)
     label = "score below the best on as many rows"

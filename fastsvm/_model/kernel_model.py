@@ -68,7 +68,8 @@ def _warn_if_off_by_one(width: int, known: int, first_index: int) -> None:
 class KernelModel:
     """The arrays of a fitted kernel machine.
 
-    The support vectors are sorted by class. `pairs.py` describes the layout of `dual_coef`.
+    The support vectors are sorted by class. `pairs.py` describes the layout of `dual_coef`. A
+    model of several targets or labels has no classes, and a row of `dual_coef` for each column.
     """
 
     kernel: ModelKernel
@@ -85,6 +86,26 @@ class KernelModel:
     sigmoids: np.ndarray | None = None
     training: Training | None = None
     libsvm: LibsvmOrigin | None = None
+    #: Whether users see the vectors as an array, as they gave X, although they are held sparse.
+    shows_dense: bool = False
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether users see the vectors, and what is made of them, as sparse matrices."""
+        return self.kernel.has_vectors and isinstance(self.vectors, Csr) and not self.shows_dense
+
+    def vectors_at(self, rows: np.ndarray) -> Samples:
+        """Return some of the vectors, in the layout that they have here."""
+        return (
+            self.vectors[rows]
+            if self.kernel.has_vectors
+            else self.kernel.vectors(self.vectors, rows)
+        )
+
+    @property
+    def columns(self) -> int:
+        """The number of columns that its y had, or zero if that was a vector."""
+        return len(self.intercept) if len(self.n_support) == 1 < len(self.intercept) else 0
 
     def aligned_with(self, rows: Rows | Unchecked) -> tuple[KernelModel, Rows | Unchecked]:
         """Give the model and the rows the same number of columns, by padding one with zeros."""
@@ -131,10 +152,10 @@ class KernelModel:
     def coefficients_by_class(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield each class's slice of the support vectors, and the pair of each `dual_coef` row.
 
-        A model with a single decision function yields all its support vectors as one slice.
+        A model with fewer than three classes yields all its support vectors as one slice.
         """
-        if len(self.intercept) == 1:
-            yield slice(None), np.zeros(1, np.int64)
+        if len(self.n_support) <= 2:
+            yield slice(None), np.arange(len(self.intercept))
             return
         for own, members in enumerate(self.class_runs):
             others = np.delete(np.arange(len(self.n_support)), own)
@@ -153,7 +174,7 @@ class KernelModel:
 
     def weights(self) -> MatrixLike:
         """Return a linear kernel's w as one row for each pair, sparse if the vectors are."""
-        if not isinstance(self.vectors, Csr):
+        if not self.is_sparse:
             return read_only(self.hyperplanes.T)
         entries = []
         for members, pairs in self.coefficients_by_class():

@@ -25,21 +25,24 @@ from fastsvm._data.matrix import (
     Csr,
     MatrixLike,
     Samples,
+    as_csr,
     as_dense,
     dense_columns,
     is_table,
     plain,
     some_rows,
 )
-from fastsvm._data.statistics import distant_origin, largest_in_rows, variance
-from fastsvm._gram.binding import Holding, bind, bind_in_float32
-from fastsvm._gram.formula import Formula, is_surely_definite
+from fastsvm._data.statistics import distant_origin, largest_in_rows, mean_and_variance
+from fastsvm._gram.binding import Holding, bind, bind_in_float32, is_better_sparse
+from fastsvm._gram.formula import Formula, is_surely_definite, measures
 from fastsvm._gram.kernel_matrix import FLOAT64, KernelMatrix
+from fastsvm._gram.layout import CUSTOM
 from fastsvm._gram.matrices import StoredMatrix
 from fastsvm._gram.pairwise import is_pairwise, is_random
 from fastsvm._gram.python_kernel import PythonMatrix, checked_block
 from fastsvm._gram.symmetry import checked_gram
-from fastsvm._parameters import clone
+from fastsvm._parameters import clone, defaults
+from fastsvm._runtime.once import built_once
 
 #: What an estimator's `kernel` may be.
 KernelLike: TypeAlias = str | KernelFunction
@@ -49,13 +52,9 @@ _TELLING_ROWS = 64
 
 #: The class that each name stands for, and the parameters that it takes from the estimator.
 NAMED_KERNELS: dict[str, tuple[type[kernels.Kernel], tuple[str, ...]]] = {
-    "linear": (kernels.Linear, ()),
-    "poly": (kernels.Polynomial, ("degree", "gamma", "coef0")),
-    "rbf": (kernels.RBF, ("gamma",)),
-    "sigmoid": (kernels.Sigmoid, ("gamma", "coef0")),
-    "laplacian": (kernels.Laplacian, ("gamma",)),
-    "exponential": (kernels.Exponential, ("gamma",)),
+    kind._name: (kind, tuple(defaults(kind))) for kind in kernels.STORABLE.values() if kind._name
 }
+_NAMES_OF_COUNTS = [name for name, (kind, _) in NAMED_KERNELS.items() if kind()._takes_counts()]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,9 +73,14 @@ class ModelKernel:
     #: Whether each value depends on all the training rows, so that a model must keep them.
     takes_all_rows: ClassVar[bool] = False
 
+    @built_once
+    def takes_counts(self) -> bool:
+        """Whether it is defined only for rows without negative values."""
+        return False
+
     def open(self, X: MatrixLike, vectors: Samples = None) -> Rows | Unchecked:
         """Check and wrap the caller's X. For a prediction, `vectors` are the support vectors."""
-        return Rows(X)
+        return Rows(X, self.takes_counts)
 
     def training_samples(self, X: MatrixLike) -> Samples:
         """Return the caller's X as samples, checked except for what `training_matrix` checks."""
@@ -144,6 +148,17 @@ class FormulaKernel(ModelKernel):
 
     has_vectors = True
 
+    @built_once
+    def takes_counts(self) -> bool:
+        return self.parameter._takes_counts()
+
+    def vectors(self, X: Samples, rows: np.ndarray) -> Samples:
+        # Rows that are computed with as sparse ones are kept so too, which takes far less room.
+        if isinstance(X, Csr) or CUSTOM in measures(self.parameter._formula()):
+            return X[rows]
+        own = some_rows(X, rows)
+        return as_csr(own) if is_better_sparse(own) else as_dense(own)
+
     def resolved(self, X: Samples) -> ModelKernel:
         return type(self)(clone(self.parameter))
 
@@ -182,6 +197,10 @@ class NamedKernel(ModelKernel):
     gamma: float | str
     coef0: float
 
+    @built_once
+    def takes_counts(self) -> bool:
+        return self.parameter in _NAMES_OF_COUNTS
+
     def resolved(self, X: Samples) -> ModelKernel:
         kind, names = NAMED_KERNELS[self.parameter]
         return model_kernel(
@@ -191,7 +210,12 @@ class NamedKernel(ModelKernel):
     def _gamma(self, X: Samples) -> float:
         if not isinstance(self.gamma, str):
             return float(self.gamma)
-        spread = X.shape[1] * (variance(X) if self.gamma == "scale" else 1.0)
+        mean, spread = mean_and_variance(X) if self.gamma == "scale" else (0.0, 1.0)
+        # This distance divides each squared difference by a sum of two values. Zeros add nothing
+        # to it, so the usual such value is the mean of the squares over the mean.
+        if self.parameter == "chi2" and mean > 0:
+            spread /= spread / mean + mean
+        spread *= X.shape[1]
         if not (spread == 0 or 1e-300 < spread < np.inf):
             raise ValueError(
                 "The variance of X overflows or underflows float64. Scale the features."

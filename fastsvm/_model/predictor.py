@@ -12,7 +12,7 @@ import numpy as np
 from fastsvm._data.algebra import product, shifted
 from fastsvm._data.checks import Rows
 from fastsvm._data.given import Unchecked
-from fastsvm._data.matrix import Csr, Samples, value_count
+from fastsvm._data.matrix import Samples, value_count
 from fastsvm._gram.binding import bind_in_float32
 from fastsvm._gram.costs import SIZES, Sizes
 from fastsvm._gram.expansion import Expansion
@@ -92,7 +92,7 @@ class Predictor:
     def _float32_route(self) -> Route | None:
         """The route that computes votes in float32, or None if it is unsafe or would not pay.
 
-        It needs a kernel that depends only on distances, because the rounding error of such a
+        It needs a kernel of distances or of ratios, because the rounding error of such a
         kernel has a bound that holds for any new row.
         """
         model, formula = self._model, self._model.kernel.formula()
@@ -149,7 +149,7 @@ class Predictor:
     @built_once
     def _buffered_rows(self) -> int:
         model = self._model
-        is_dense = not isinstance(model.vectors, Csr) or model.n_features < 1000
+        is_dense = not model.is_sparse or model.n_features < 1000
         values = 2 * len(model.intercept) + (model.n_features if is_dense else 100)
         return max(1, _RUN_VALUES // values)
 
@@ -159,6 +159,8 @@ class Predictor:
         if len(intercept) == 1:
             # With a single row, `[None]` makes the shapes equal, which spares NumPy a broadcast.
             return sums[:, 0] + intercept[None]
+        if self._model.columns:
+            return sums[:, 0, : len(intercept)] + intercept
         values = np.empty((len(sums), len(intercept)))
         join_classes(sums, np.array(intercept), values)
         return values

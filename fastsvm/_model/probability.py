@@ -214,9 +214,14 @@ def _couple(first_wins: np.ndarray, Q: np.ndarray, Qp: np.ndarray, out: np.ndarr
 
 
 def probabilities(values: np.ndarray, sigmoids: np.ndarray, count: int) -> np.ndarray:
-    """Return the probabilities of `count` classes, from each pair's values and sigmoid (A, B)."""
+    """Return the probabilities of `count` classes, from each pair's values and sigmoid (A, B).
+
+    A `count` of zero stands for columns of labels, each of which gets the probability of being set.
+    """
     positive = 0.5 - 0.5 * np.tanh((values * sigmoids[:, 0] + sigmoids[:, 1]) / 2)
     positive = positive.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+    if count == 0:
+        return positive
     if count == 2:
         return np.hstack([1 - positive, positive])
     out = np.full((len(values), count), 1 / count)

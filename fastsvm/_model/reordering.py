@@ -24,7 +24,7 @@ def reordered(model: KernelModel, order: np.ndarray) -> KernelModel:
     return dataclasses.replace(
         model,
         support=model.support[rows],
-        vectors=model.kernel.vectors(model.vectors, rows),
+        vectors=model.vectors_at(rows),
         n_support=model.n_support[order],
         dual_coef=np.hstack(blocks),
         intercept=model.intercept[pairs] * signs,

@@ -32,8 +32,13 @@ def run_lengths(task_rows: int, buffered_rows: int) -> tuple[int, int]:
 
 
 def only_column(values: np.ndarray) -> np.ndarray:
-    """The `Finish` of a model that has one decision function."""
-    return values[:, 0]
+    """The `Finish` that gives the decision values as they are, but as a vector if it can."""
+    return values[:, 0] if values.shape[1] == 1 else values
+
+
+def set_labels(values: np.ndarray) -> np.ndarray:
+    """The `Finish` that gives a 0/1 matrix of labels."""
+    return (values >= 0).astype(np.int64)
 
 
 def stream(

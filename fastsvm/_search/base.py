@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from fastsvm._data.checks import Rows
+from fastsvm._data.columns import has_columns
 from fastsvm._data.given import Given
 from fastsvm._data.matrix import MatrixLike, VectorLike
 from fastsvm._data.targets import check_weights
@@ -214,9 +215,10 @@ class Search(Joinable):
         needs_raw = not (
             all(map(shares_kernel_work, estimators)) and routed.fit.keys() <= {"sample_weight"}
         )
+        needs_raw |= has_columns(y)  # such a fit shares its kernel rows between its own columns
         if not needs_raw:
             kernels = [model_kernel(each.kernel) for each in estimators]
-            rows = min(kernels, key=lambda kernel: kernel.holds_gil).open(X)
+            rows = min(kernels, key=lambda kernel: (kernel.holds_gil, kernel.takes_counts)).open(X)
             checked, needs_raw = rows.run(0, count), any(kernel.holds_gil for kernel in kernels)
         if raw.is_pairwise:
             require_square_if_pairwise(model_kernel("precomputed"), Rows(X).shape)

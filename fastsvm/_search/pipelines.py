@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsvm._data.checks import check_matrix
+from fastsvm._data.columns import has_columns
 from fastsvm._data.matrix import MatrixLike, stacked, value_count
 from fastsvm._data.targets import check_weights
 from fastsvm._estimators.base import Fitted
@@ -164,7 +165,7 @@ class _Fold:
         if not (shares_kernel_work(last) and self.training.metadata.keys() <= {"sample_weight"}):
             return False
         kernel = model_kernel(last.kernel)
-        return not (kernel.holds_gil or kernel.is_pairwise)
+        return not (has_columns(self.training.y) or kernel.holds_gil or kernel.is_pairwise)
 
     @built_once
     def checked(self) -> Study:

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from fastsvm._data.columns import check_columns
 from fastsvm._data.given import Given, as_argument
 from fastsvm._data.matrix import Csr, MatrixLike, VectorLike
-from fastsvm._data.targets import check_columns, check_weights, require_labels
+from fastsvm._data.targets import check_weights, require_labels
 from fastsvm._errors import warn
 from fastsvm._estimators.base import Fitted
 from fastsvm._estimators.scores import accuracy, labels_like, r_squared
@@ -41,28 +42,41 @@ def _by_class(
 ) -> float:
     """Precision, recall or F1 of the class 1, or averaged over the classes."""
     predicted = model.predict(X)
-    both = np.concatenate([labels_like(predicted, y), predicted])
-    labels, codes = np.unique(both, return_inverse=True)
-    (truth, guess), weights = codes.reshape(2, -1), check_weights(weights, len(y))
-    actual, claimed = (np.bincount(side, weights, len(labels)) for side in (truth, guess))
-    right = np.bincount(truth, weights * (truth == guess), len(labels))
+    truth, weights = labels_like(predicted, y), check_weights(weights, len(y))
+    if predicted.ndim == 2:
+        labels, sides = np.arange(truth.shape[1]), (truth, predicted, truth * predicted)
+        actual, claimed, right = (np.einsum("i,ij->j", weights, side) for side in sides)
+    else:
+        labels, codes = np.unique(np.concatenate([truth, predicted]), return_inverse=True)
+        truth, guess = codes.reshape(2, -1)
+        actual, claimed = (np.bincount(side, weights, len(labels)) for side in (truth, guess))
+        right = np.bincount(truth, weights * (truth == guess), len(labels))
     out_of = {"precision": claimed, "recall": actual, "f1": (claimed + actual) / 2}[measure]
     scores = right / np.where(out_of > 0, out_of, 1)
     if average == "binary":
-        if len(labels) > 2 or (len(labels) == 2 and 1 not in labels.tolist()):
+        if (
+            predicted.ndim == 2
+            or len(labels) > 2
+            or (len(labels) == 2 and 1 not in labels.tolist())
+        ):
             raise ValueError(f"{measure} needs two classes, one of them 1. Try '{measure}_macro'.")
         return scores[labels == 1].sum()
     shares = {"macro": None, "weighted": actual, "micro": out_of, "present": actual > 0}[average]
-    return np.average(scores, weights=shares)
+    return np.average(scores, weights=shares) if shares is None or shares.any() else 0.0
 
 
 def _roc_auc(model: Fitted, X: MatrixLike, y: VectorLike, weights: VectorLike) -> float:
     """The chance that a positive row outranks a negative one; a tie counts half."""
     values = model.decision_function(X)
-    is_positive = y == getattr(model, "classes_", np.unique(y))[-1]
+    if y.ndim == 2:
+        return float(np.mean([_area(*own, weights) for own in zip(values.T, y.T > 0, strict=True)]))
+    return _area(values, y == getattr(model, "classes_", np.unique(y))[-1], weights)
+
+
+def _area(values: np.ndarray, is_positive: np.ndarray, weights: VectorLike) -> float:
     if values.ndim != 1 or is_positive.all() or not is_positive.any():
         raise ValueError("roc_auc needs exactly two classes, in the model and in each test fold.")
-    ranks, weights = np.unique(values, return_inverse=True)[1], check_weights(weights, len(y))
+    ranks, weights = np.unique(values, return_inverse=True)[1], check_weights(weights, len(values))
     positive, negative = (
         np.bincount(ranks, weights * side) for side in (is_positive, ~is_positive)
     )
@@ -70,6 +84,11 @@ def _roc_auc(model: Fitted, X: MatrixLike, y: VectorLike, weights: VectorLike) -
 
 
 def _log_likelihood(model: Fitted, X: MatrixLike, y: VectorLike, weights: VectorLike) -> float:
+    if y.ndim == 2:  # the mean over the labels
+        chances = np.abs(1 - y - model.predict_proba(X))
+        return np.average(
+            np.log(np.maximum(chances, np.finfo(float).eps)).mean(axis=1), weights=weights
+        )
     if not np.isin(y, model.classes_).all():
         raise ValueError("neg_log_loss is undefined for a class that the training rows lack.")
     chances = (model.predict_proba(X) * (y[:, None] == model.classes_)).sum(axis=1)

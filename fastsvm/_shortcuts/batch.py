@@ -69,6 +69,9 @@ class Options(NamedTuple):
     #: Whether every job has just the samples of a `StoredCopy`, in its order. SMO then reads that
     #: matrix in place, instead of copying its rows to a tile.
     in_place: bool
+    #: Whether a call may reuse the last call's rows. The tile must have room for all, or what
+    #: one job leaves in it could decide where the next runs out of room.
+    keeps_tile: bool
 
 
 class Batch:
@@ -101,7 +104,7 @@ class Batch:
         self._space = _Workspace(
             evaluator=unshrunk.columns.evaluator,
             tile=tile,
-            loaded=capacity if options.in_place else 0,
+            loaded=np.array([capacity if options.in_place else 0]),
             search=unshrunk.search,
             products=unshrunk.products,
             kernel_norms=matrix.kernel_norms,
@@ -120,6 +123,8 @@ class Batch:
         """
         if self._options.in_place:  # loading other rows would overwrite the stored matrix
             assert np.array_equal(variables["row"][: self._capacity], self._space.tile.ids)
+        elif not self._options.keeps_tile:
+            self._space.loaded[0] = 0
         self._run(jobs, variables, monitor)
         left = jobs["outcome"].nonzero()[0]
         if len(left) and self._options.recheck_limit:
@@ -141,6 +146,7 @@ class Batch:
         if len(places):
             again = jobs[places]
             again["starts_from"] = 0  # each goes on from its own coefficients
+            self._in_float64._space.loaded[0] *= self._options.keeps_tile
             self._in_float64._run(again, variables, monitor)
             again["starts_from"] = jobs["starts_from"][places]
             jobs[places] = again
@@ -198,8 +204,8 @@ class _Workspace(NamedTuple):
 
     evaluator: Evaluator
     tile: Tile
-    #: The number of variables whose rows the tile holds from the start.
-    loaded: int
+    #: Its one item is the number of variables that the tile was last used for.
+    loaded: np.ndarray
     search: PairSearch
     products: np.ndarray
     #: For each sample, a bound on its norm in feature space.
@@ -344,7 +350,7 @@ def _run_jobs(
     space: _Workspace, jobs: np.ndarray, all_variables: np.ndarray, terms: _Terms
 ) -> None:
     """Advance each job, but skip any that starts from a job which is still far from solved."""
-    tile, count = space.tile, space.loaded
+    tile = space.tile
     for k in range(len(jobs)):
         job = jobs[k]
         job.outcome = _UNFINISHED
@@ -354,14 +360,13 @@ def _run_jobs(
                 continue
             continue_from(variables, all_variables[jobs[k - job.starts_from].start :], job.scale)
         job.has_begun = True
-        rows_before = _load(space.evaluator, tile, variables, count, space.is_eager)
-        count = len(variables)
+        rows_before = _load(space.evaluator, tile, variables, space.loaded[0], space.is_eager)
+        count = space.loaded[0] = len(variables)
         fit_to_matrix(variables, space.kernel_norms, tile.rows.itemsize)
         for group in range(job.groups):
             make_feasible(variables, group, job.sum_1 if group else job.sum_0)
         _advance(job, variables, space, terms)
         rows = item(tile.slots, len(tile.slots) - 1) - rows_before
-        rows += space.loaded * (k == 0)
         job.cache_misses += rows
         job.cache_hits = (2 * job.iterations - rows) * (2 * job.iterations > rows)
         job.kernel_evaluations += rows * count

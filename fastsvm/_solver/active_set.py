@@ -110,6 +110,13 @@ class ActiveSet:
         self.updater.reach.omission, self.reach = self.reach.omission, self.updater.reach
         self._selection = Selection(self.method, self.updater, self._threads)
 
+    def forget_history(self) -> bool:
+        """Choose working sets from now on as a new set would, or else return False."""
+        self._rounds = 0
+        if type(self.updater) is CachedUpdater:
+            self._selection = Selection(self.method, self.updater, self._threads)
+        return self.updater is None or type(self.updater) is CachedUpdater
+
     @property
     def is_one_working_set(self) -> bool:
         """Whether SMO sees all these variables at once."""
@@ -228,6 +235,10 @@ class ActiveSet:
 
 def _new_updater(method: Method, variables: np.ndarray, settings: Settings) -> Updater:
     rows = variables["row"]
-    return method.updater(rows) or CachedUpdater.within(
+    if (own := method.updater(rows)) is not None:
+        return own
+    updater = CachedUpdater.within(
         settings.cache_bytes, method.matrix, rows, settings.threads, method.copies_cached
     )
+    updater.fills_cache = method.fills_cache
+    return updater

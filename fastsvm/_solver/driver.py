@@ -45,6 +45,12 @@ class Solver:
             problem = problem._replace(omission=scale * float(earlier["omission"]))
         record(job, self.solve(problem, work))
 
+    def take_rows_of(self, other: Solver) -> None:
+        """Take over another solver's cached kernel rows, but nothing that could change a result."""
+        earlier, other._earlier = other._earlier, []
+        if earlier and earlier[0].matrix is self._method.matrix and earlier[0].forget_history():
+            self._earlier = earlier
+
     def forget_rows(self) -> None:
         """Free the cache and the variables that were kept for the next problem."""
         self._earlier.clear()

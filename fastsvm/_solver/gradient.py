@@ -16,6 +16,9 @@ from fastsvm._solver.problem import Work
 from fastsvm._solver.row_cache import REQUEST, HeldRows, RowCache, look_up
 from fastsvm._solver.working_set import fill_rows
 
+#: Once this share of a problem's kernel rows has been needed, most of the others will be too.
+_AHEAD_FROM_SHARE = 0.15
+
 
 class CachedUpdater:
     """The usual `Updater`, which computes kernel rows and keeps them in an LRU cache.
@@ -27,6 +30,9 @@ class CachedUpdater:
     shrunk sets copy entries from it instead of computing them again.
     """
 
+    #: Whether the row of a variable at a bound is cached too, as long as that evicts no other.
+    fills_cache = False
+
     def __init__(
         self,
         matrix: KernelMatrix,
@@ -36,7 +42,7 @@ class CachedUpdater:
         copies_cached: bool,
     ) -> None:
         self._matrix, self._memory, self._threads = matrix, memory, threads
-        self._copies_cached = copies_cached
+        self._copies_cached, self._work_ahead = copies_cached, Work()
         self.reach: Reach = Everywhere()
         used = np.zeros(len(matrix.X), bool)
         used[rows] = True
@@ -73,18 +79,26 @@ class CachedUpdater:
         """Apply the moves of the variables at the places `moved` to all gradients."""
         requests = np.empty(len(moved), REQUEST)
         requests = requests[: collect_moves(variables, self.keys, moved, self._changes, requests)]
+        self._add_in_parts(requests, work)
+        subtract_products(variables, self.keys, self._products)
+        work.kernel_evaluations += self._work_ahead.kernel_evaluations
+        self._work_ahead.kernel_evaluations = 0
+
+    def _add_in_parts(self, requests: np.ndarray, work: Work) -> None:
         for start in range(0, len(requests), self._columns.most_rows):
             self._add_rows(requests[start : start + self._columns.most_rows], work)
-        subtract_products(variables, self.keys, self._products)
 
     def _add_rows(self, requests: np.ndarray, work: Work) -> None:
         matrix, cached, length = self._matrix, self._cache.rows, len(self._products)
         missing = np.empty(len(requests), np.int64)
-        misses = look_up(self._cache, requests, missing)
+        misses = look_up(self._cache, requests, self.fills_cache, missing)
         work.cache_misses += misses
         work.cache_hits += len(requests) - misses
         work.kernel_evaluations += misses * len(self._ids)
-        evaluator, missing = self._columns.serve(missing[:misses])
+        keys = self._key_of_row[missing[:misses]]
+        evaluator, missing = self._columns.serve_beside(
+            missing[:misses], keys, cached, self._cache.slot_of
+        )
         nanoseconds = costs.gradient_update(length, misses, len(requests), matrix.cost)
         threads = threads_for(nanoseconds, self._threads)
         pieces = threads * min(4, 1 + int(nanoseconds / 1e6)) if threads > 1 else 1
@@ -114,11 +128,30 @@ class CachedUpdater:
 
     def held_rows(self, rows: np.ndarray) -> HeldRows | None:
         """Offer the cached entries among the samples `rows`, if they are worth copying."""
+        if self._copies_cached and self.fills_cache and not self._matrix.is_compiled:
+            self._cache_ahead(rows)
+        return self._cached_among(rows)
+
+    def _cached_among(self, rows: np.ndarray) -> HeldRows | None:
         if not self._copies_cached:
             return None
         return HeldRows(
             self._cache.rows, self._cache.slot_of, self._key_of_row[rows].astype(np.int64)
         )
+
+    def _cache_ahead(self, rows: np.ndarray) -> None:
+        """Cache the entire rows of some samples, if all rows fit and most will be needed anyway.
+
+        A Python kernel is then not asked for their entries once for a tile and again for a row.
+        """
+        cache, keys = self._cache, np.unique(self._key_of_row[rows])
+        is_cached = cache.slot_of >= 0
+        if len(cache.rows) < len(is_cached) or is_cached.mean() < _AHEAD_FROM_SHARE:
+            return
+        requests = np.zeros(np.count_nonzero(~is_cached[keys]), REQUEST)
+        requests["key"] = keys[~is_cached[keys]]
+        requests["row"] = self._ids[requests["key"]]
+        self._add_in_parts(requests, self._work_ahead)
 
     def restricted_to(self, rows: np.ndarray) -> CachedUpdater:
         """Return an updater for fewer variables, whose cache borrows memory from this one's.
@@ -132,7 +165,7 @@ class CachedUpdater:
             self._start_cache(keys[:kept])
         lent = self._memory[kept * length :]
         smaller = CachedUpdater(self._matrix, rows, lent, self._threads, self._copies_cached)
-        if (held := self.held_rows(smaller._ids)) is not None:
+        if (held := self._cached_among(smaller._ids)) is not None:
             smaller._start_cache(held.copy_to(smaller._cache.rows, self._threads))
         return smaller
 

@@ -35,6 +35,9 @@ class Method(NamedTuple):
     rows_are_costly: bool = False
     #: Whether an entry costs more to compute again than to pick out of the cache.
     copies_cached: bool = False
+    #: Whether the cache's spare room is filled with any rows, for later problems or for their
+    #: mirror images.
+    fills_cache: bool = False
     #: Whether SMO makes its steps conjugate once a problem has proved hard.
     conjugate: bool = False
     #: Returns the updater for the samples of a large problem, or None to use a `CachedUpdater`.

@@ -74,11 +74,12 @@ def _make_newest(slots: np.ndarray, slot: int) -> None:
 
 
 @jit
-def look_up(cache: RowCache, requests: np.ndarray, missing_rows: np.ndarray) -> int:
+def look_up(cache: RowCache, requests: np.ndarray, fills: bool, missing_rows: np.ndarray) -> int:
     """Find or assign a slot for each request. The requests must have distinct keys.
 
     List the samples whose rows must be computed in `missing_rows`, and return their number. No
-    requested row evicts another, so there may be more requests than the cache has slots.
+    requested row evicts another, so there may be more requests than the cache has slots. With
+    `fills`, any row may take an empty slot.
     """
     slots = cache.slots
     unclaimed, misses = len(slots) - 1, 0
@@ -95,7 +96,8 @@ def look_up(cache: RowCache, requests: np.ndarray, missing_rows: np.ndarray) -> 
             store(missing_rows, misses, request.row)
             request.line = misses
             misses += 1
-            if request.keep and unclaimed > 0:
+            has_room = fills and slots[slots[len(slots) - 1].newer].key < 0
+            if (request.keep != 0 or has_room) and unclaimed > 0:
                 request.slot = slots[len(slots) - 1].newer
                 oldest = slots[request.slot]
                 if oldest.key >= 0:

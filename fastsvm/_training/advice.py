@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastsvm._data.columns import label_totals
 from fastsvm._data.matrix import Samples, is_table
 from fastsvm._data.statistics import column_ranges
 from fastsvm._errors import ConvergenceWarning
@@ -92,8 +93,12 @@ def troubles(spec: FitSpec, data: TrainingSet, fit: Fit) -> list[tuple[str, type
     model, formulation = fit.model, spec.formulation
     found: list[tuple[str, type[Warning]]] = []
     if model.sigmoids is not None:
-        sizes = np.bincount(data.y[data.weights > 0])
-        smaller = sizes[class_pairs(len(sizes))].min(axis=1)
+        if data.has_labels:
+            smaller = label_totals(data.y, data.weights > 0).min(axis=1)
+            smaller[smaller == 0] = np.inf  # a constant label needs no calibration
+        else:
+            sizes = np.bincount(data.y[data.weights > 0])
+            smaller = sizes[class_pairs(len(sizes))].min(axis=1)
         if (smaller[model.sigmoids[:, 0] >= 0] < 2 * FOLDS).any():
             found.append(
                 ("Some classes have too few rows to calibrate probabilities.", UserWarning)

@@ -55,6 +55,8 @@ def method_of(
         in_float64=in_float64,
         rows_are_costly=bool(strategy.rows_are_costly),
         copies_cached=bool(strategy.copies_cached),
+        fills_cache=not matrix.is_compiled
+        or (facts.pairs.are_columns and not strategy.stored_gram),
         conjugate=bool(strategy.conjugate),
         starts=_switched_on(strategy, _STARTS),
         rescues=_switched_on(strategy, _RESCUES),

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastsvm._data.columns import constant_signs
 from fastsvm._data.matrix import Csr
+from fastsvm._model.columns import CERTAIN
 from fastsvm._model.kernel_model import KernelModel, Training
 from fastsvm._model.probability import FOLDS, HeldOutValues, fit_sigmoids
 from fastsvm._runtime.monitor import Outcome
@@ -62,8 +64,14 @@ class ModelBuilder:
         self.formulation, self.data, self.starts_from = formulation, data, starts_from
         self._previous, self._held_out = previous, held_out
         self.is_warm = previous is not None
-        #: What `tol` is measured in, or zero for each pair's margin.
-        self.unit = formulation.unit(data.y, data.weights)
+        targets = data.y.T if data.columns else [data.y]
+        self._units = [formulation.unit(y, data.weights) for y in targets]
+        #: What `tol` is measured in, or zero for each pair's margin. Of columns, it is the least.
+        self.unit = min(self._units)
+        #: The width of the widest box.
+        self.box = formulation.C * float(data.weights.max())
+        if data.has_labels:
+            self.box *= float(data.class_weights.max())
         #: The number of problems for each pair of classes: the pair's own, and one for each fold.
         self.problem_count = 1 if data.folds is None else 1 + FOLDS
 
@@ -79,14 +87,20 @@ class ModelBuilder:
     def begin(self, index: PairIndex) -> None:
         """Allocate the arrays that will gather the solutions of the pairs in `index`."""
         self._index, pairs = index, len(index.sides)
-        self._dual = np.zeros((max(len(self.data.classes) - 1, 1), len(self.data.y)))
+        self._dual = np.zeros(
+            (max(len(self.data.classes) - 1, self.data.columns, 1), len(self.data.y))
+        )
         if self._previous is not None:
             dual = np.zeros((len(self._dual), self.data.given_shape[0]))
             dual[:, self._previous.support] = self._previous.dual_coef
             rows = self.data.given_rows
             self._dual = dual if rows is None else dual.take(rows, axis=1)
         self._intercept, self._sigmoids = np.zeros(pairs), np.zeros((pairs, 2))
-        self._jobs, self._fold_work = np.zeros(pairs, JOB), list[list[int]]()
+        if self.data.has_labels:
+            self._intercept = constant_signs(self.data.label_totals())
+            self._sigmoids[:, 1] = CERTAIN * self._intercept
+            self._dual[self._intercept != 0] = 0
+        self._jobs, self._other_work = np.zeros(pairs, JOB), list[list[int]]()
         self._fold_outcomes = {Outcome.CONVERGED}
         self._held_out_values: np.ndarray | None = None
         # With many classes, the pairs copy their variables from here. There is an array for each
@@ -94,11 +108,19 @@ class ModelBuilder:
         self._originals = []
         if len(index.sizes) >= _COPIES_FROM_CLASSES:
             rows, y = np.tile(index.rows, 2), np.repeat([1.0, -1.0], len(index.rows))
-            self._originals = [self.variables_of(rows, y, k) for k in range(self.problem_count)]
+            self._originals = [
+                self.variables_of(self.data, rows, y, k) for k in range(self.problem_count)
+            ]
 
-    def variables_of(self, rows: np.ndarray, y: np.ndarray, problem: int) -> np.ndarray:
+    def data_of(self, run: PairRun) -> TrainingSet:
+        """Return the data that a run's pairs have."""
+        return self.data.column(run.pairs[0]) if self.data.columns else self.data
+
+    def variables_of(
+        self, data: TrainingSet, rows: np.ndarray, y: np.ndarray, problem: int
+    ) -> np.ndarray:
         """Make the variables of some rows. Each problem after the first holds out a fold."""
-        data, weights = self.data, self.data.weights[rows]
+        weights = data.weights[rows]
         if data.folds is not None and problem:
             weights = weights * (data.folds[rows] != problem - 1)
         return self.formulation.variables(rows, y, weights)
@@ -107,7 +129,8 @@ class ModelBuilder:
         """Return the variables of the pairs' own problems, then those of each fold."""
         if self._originals:
             return [originals.take(run.places) for originals in self._originals]
-        return [self.variables_of(run.rows, run.y, k) for k in range(self.problem_count)]
+        data = self.data_of(run)
+        return [self.variables_of(data, run.rows, run.y, k) for k in range(self.problem_count)]
 
     def pose(self, run: PairRun, jobs: np.ndarray, variables: np.ndarray) -> None:
         """Fill in the units, sums and starts of the blank jobs.
@@ -122,12 +145,17 @@ class ModelBuilder:
     ) -> None:
         """Fill in each pair's job for one problem. A fold starts from its pair's own solution."""
         starts = run.ends[:-1]
-        jobs["unit"] = self.unit
+        jobs["unit"] = self._units[run.pairs[0]] if self.data.columns else self.unit
         self.formulation.constrain(jobs, variables, starts)
         if problem:
             jobs["starts_from"] = problem
         elif self._previous is not None:
             self.formulation.guess(jobs, variables, starts, self._dual.take(run.in_dual))
+
+    def count_stored_rows(self, count: int) -> None:
+        """Count the work of storing one triangle of the Gram matrix of `count` rows."""
+        work = Work(kernel_evaluations=count * (count + 1) // 2, cache_misses=count)
+        self._other_work.append(list(vars(work).values()))
 
     def skip(self, pairs: np.ndarray) -> None:
         """Record that there was no time for some pairs."""
@@ -173,19 +201,19 @@ class ModelBuilder:
 
     def begin_folds(self, run: PairRun, own: np.ndarray, variables: np.ndarray) -> HeldOutValues:
         """Return a collector for the folds' decision values, given the pairs' own solved jobs."""
-        data, values = self.data, self.fitted_values(run, own, variables)
+        data, values = self.data_of(run), self.fitted_values(run, own, variables)
         assert data.folds is not None
         folds = data.folds[run.rows]
         return HeldOutValues(values, folds, data.weights[run.rows], run.ends)
 
     def calibrate(self, run: PairRun, jobs: np.ndarray, held_out: HeldOutValues) -> None:
         """Fit the sigmoids to each row's value in the fold that held it out, if any did."""
-        data = self.data
+        data = self.data_of(run)
         assert data.sigmoid_weights is not None
-        weights = data.sigmoid_weights[run.rows]
+        weights = data.sigmoid_weights[run.rows] * (data.weights[run.rows] > 0)
         self._sigmoids[run.pairs] = fit_sigmoids(held_out.aligned(), run.y, weights, run.ends)
         self._fold_outcomes.add(Outcome(jobs[1:]["outcome"].max()))
-        self._fold_work.append([int(jobs[1:][name].sum()) for name in WORK_FIELDS])
+        self._other_work.append([int(jobs[1:][name].sum()) for name in WORK_FIELDS])
 
     def finish(self, origin: Csr | None, tol: float) -> Fit:
         """Return the model, once all its pairs have been accepted."""
@@ -193,10 +221,11 @@ class ModelBuilder:
         in_use = self._dual.any(axis=0)[rows]
         support = rows[in_use]
         given = support if data.given_rows is None else data.given_rows[support]
+        vectors = data.kernel.vectors(data.X, support)
         model = KernelModel(
             kernel=data.kernel,
             support=given.astype(np.int32),
-            vectors=data.kernel.vectors(data.X, support),
+            vectors=vectors,
             n_support=np.add.reduceat(in_use, self._index.starts, dtype=np.int32),
             dual_coef=self._dual.take(support, axis=1),
             intercept=self._intercept,
@@ -204,8 +233,9 @@ class ModelBuilder:
             origin=origin,
             sigmoids=None if data.folds is None else self._sigmoids,
             training=Training(self.formulation, tol, data.hashes),
+            shows_dense=isinstance(vectors, Csr) and not isinstance(data.X, Csr),
         )
         own_work = [int(jobs[name].sum()) for name in WORK_FIELDS]
-        work = Work(*map(sum, zip(own_work, *self._fold_work)))
+        work = Work(*map(sum, zip(own_work, *self._other_work)))
         outcome, gap = Outcome(jobs["outcome"].max()), float(jobs["gap"].max())
         return Fit(model, jobs, work, outcome, gap, self._held_out_values, max(self._fold_outcomes))

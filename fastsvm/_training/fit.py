@@ -43,7 +43,7 @@ def fit_model(
     data = training_set(spec, X, y, sample_weight)
     require_feasible(spec, data)
     # 2. Bind the kernel to the rows, at a precision that `tol` allows.
-    is_warm = previous is not None and previous[1:] == (len(X), data.classes.tolist())
+    is_warm = previous is not None and _is_alike(*previous, data)
     builder = ModelBuilder(spec.formulation, data, previous[0] if previous and is_warm else None)
     matrix, origin = bind_kernel([builder], spec.settings, spec.forced)
     # 3. Choose a strategy, solve a problem for each pair of classes, and build the model.
@@ -60,11 +60,22 @@ def fit_model(
     return data, fit, monitor.seconds
 
 
+def _is_alike(model: KernelModel, rows: int, classes: Sequence[object], data: TrainingSet) -> bool:
+    has_same_classes = model.columns or classes == data.classes.tolist()
+    return bool((rows, model.columns) == (data.given_shape[0], data.columns) and has_same_classes)
+
+
 def require_feasible(spec: FitSpec, data: TrainingSet) -> None:
     """Refuse parameters that some pair of classes cannot meet."""
     if len(data.classes):
         totals = np.bincount(data.y, data.weights)[: len(data.classes)]
         spec.formulation.require_feasible(totals, data.classes)
+    for column, totals in enumerate(data.label_totals() if data.has_labels else ()):
+        try:
+            if totals.all():
+                spec.formulation.require_feasible(totals, np.arange(2))
+        except ValueError as error:
+            raise ValueError(f"In column {column} of y: {error}") from None
 
 
 def bind_kernel(
@@ -76,7 +87,7 @@ def bind_kernel(
     """
     kernel, X = builders[0].data.kernel, builders[0].data.X
     origin = kernel.origin(X) if builders[0].formulation.balanced else None
-    boxes = [builder.formulation.C * float(builder.data.weights.max()) for builder in builders]
+    boxes = [builder.box for builder in builders]
     unit = min(builder.unit for builder in builders) or 1.0
     matrix = choose_matrix(kernel, shifted(X, origin), settings, max(boxes), unit, forced)
     coef = max([1.0, *(box for box in boxes if box < np.inf)])

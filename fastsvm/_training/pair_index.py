@@ -1,4 +1,7 @@
-"""Which rows each pair of classes has. Without classes there is one pair, with all the rows."""
+"""Which rows each pair of classes has.
+
+Without classes there is one pair with all the rows, or one such pair for each column of y.
+"""
 
 from __future__ import annotations
 
@@ -41,14 +44,27 @@ class PairIndex:
             self.sizes = np.bincount(codes, minlength=self._classes)
             self.sides = class_pairs(self._classes)
             self.row_counts = self.sizes[self.sides[:, 0]] + self.sizes[self.sides[:, 1]]
+        #: Whether the pairs are the columns of y. A run then has only one of them.
+        self.are_columns = data.columns > 0
+        if self.are_columns:
+            self.sides = np.zeros((data.columns, 1), np.int64)
+            self.row_counts = self.sizes.repeat(data.columns)
+        #: The pairs that must be solved. A label that is constant needs no solving.
+        self.posed = np.arange(len(self.sides))
+        if data.has_labels:
+            self.posed = np.flatnonzero(data.label_totals().all(axis=1))
         #: Where each class begins in `rows`.
         self.starts = self.sizes.cumsum() - self.sizes
 
     def run(self, pairs: np.ndarray) -> PairRun:
         """List the rows of some pairs."""
         if not self._classes:
-            rows = self.rows
-            return PairRun(pairs, np.array([0, len(rows)]), rows, self._y[rows], rows[:0], rows)
+            rows, ends = self.rows, np.array([0, len(self.rows)])
+            if not self.are_columns:
+                return PairRun(pairs, ends, rows, self._y[rows], rows[:0], rows)
+            (column,) = pairs
+            y, in_dual = self._y[:, column][rows] * 1.0, rows + column * len(self._y)
+            return PairRun(pairs, ends, rows, y, rows[:0], in_dual)
         sides = self.sides[pairs]
         sizes, lines = self.sizes[sides].ravel(), dual_line(sides, sides[:, ::-1]).ravel()
         ends = np.zeros(len(sizes) + 1, np.int64)

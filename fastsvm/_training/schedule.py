@@ -48,13 +48,17 @@ def solve_pairs(
         monitor.say(in_words(strategy, facts))
     for builder in builders:
         builder.begin(index)
-    monitor.expect(len(index.sides) * sum(builder.problem_count for builder in builders))
+    monitor.expect(len(index.posed) * sum(builder.problem_count for builder in builders))
+    if not len(index.posed):
+        return
     schedule = _Schedule(builders, facts, strategy, forced, monitor)
     if strategy.stored_gram:
         for part, pairs in stored_parts(strategy, index, settings.threads):
             schedule.solve(part, pairs)
+        if strategy.is_read_in_place:  # no job then counts a row
+            builders[0].count_stored_rows(strategy.stored_rows)
     else:
-        schedule.solve(strategy.matrix, np.arange(len(index.sides)))
+        schedule.solve(strategy.matrix, index.posed)
 
 
 def _facts_of(
@@ -71,7 +75,7 @@ def _facts_of(
         rows=rows,
         variables=rows * first.formulation.variables_per_row,
         models=len(builders),
-        box=first.formulation.C * float(used.max()) / (first.unit or 1.0),
+        box=first.box / (first.unit or 1.0),
         has_folds=first.problem_count > 1,
         has_sums=first.formulation.has_sums,
         is_timed=monitor.is_timed,
@@ -134,6 +138,7 @@ class _Schedule:
             workers, cache_bytes = self._share_memory(matrix, largest, workers, cache_bytes)
         self._matrix, self._settings = matrix, settings._replace(cache_bytes=cache_bytes)
         self._batches: dict[int, Batch] = {}  # each thread's own
+        self._solvers: dict[int, Solver] = {}  # likewise, but only for the columns of y
         run_tasks(self._solve_task, tasks, settings.threads, workers)
 
     def _share_memory(
@@ -156,9 +161,14 @@ class _Schedule:
         return workers, (cache_bytes - excess) // workers
 
     def _new_solver(self) -> Solver:
+        """Return a solver with no history. For a column of y, it keeps the last one's cache."""
         facts = self._facts._replace(settings=self._settings)
         method = method_of(self._strategy, self._matrix, facts, self._forced, self._monitor)
-        return Solver(method, self._settings, self._monitor)
+        solver, thread = Solver(method, self._settings, self._monitor), threading.get_ident()
+        if facts.pairs.are_columns:
+            solver.take_rows_of(self._solvers.get(thread, solver))
+            self._solvers[thread] = solver
+        return solver
 
     def _own_batch(self) -> Batch:
         thread, strategy = threading.get_ident(), self._strategy
@@ -169,6 +179,8 @@ class _Schedule:
                 batch_shrinking=bool(strategy.batch_shrinking),
                 conjugate=bool(strategy.conjugate),
                 recheck_limit=strategy.recheck_limit,
+                keeps_tile=self._facts.pairs.are_columns
+                and self._capacity <= strategy.sizes.tile_side(self._matrix.dtype),
                 in_place=strategy.is_read_in_place,
             )
             postings = partial(_most_postings, self._facts.pairs, self._per_row)
@@ -177,6 +189,10 @@ class _Schedule:
         return self._batches[thread]
 
     def _solve_task(self, pairs: np.ndarray) -> None:
+        for run in pairs[:, None] if self._facts.pairs.are_columns else [pairs]:
+            self._solve_pairs(run)
+
+    def _solve_pairs(self, pairs: np.ndarray) -> None:
         builders, index, monitor = self._builders, self._facts.pairs, self._monitor
         is_small = self._per_row * index.row_counts[pairs[0]] <= self._strategy.batch_limit
         if (
@@ -253,12 +269,12 @@ def _solve_folds_in_turn(
     count, problems = len(run.rows), builder.problem_count
     variables = np.empty((2, count), VARIABLE)
     starts = np.minimum(np.arange(problems), 1) * count
-    jobs = blank_jobs(starts, starts + count)
+    jobs, data = blank_jobs(starts, starts + count), builder.data_of(run)
     for k in range(problems):
         job, own = jobs[k : k + 1], variables[min(k, 1)]
         for start in range(0, count, step):
             part = slice(start, start + step)
-            own[part] = builder.variables_of(run.rows[part], run.y[part], k)
+            own[part] = builder.variables_of(data, run.rows[part], run.y[part], k)
         builder.pose_problem(run, k, job, own)
         solver.solve_job(jobs, k, variables.reshape(-1))
         if k == 0:

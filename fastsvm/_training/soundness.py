@@ -8,7 +8,7 @@ from fastsvm._data.given import Unchecked
 from fastsvm._data.matrix import Samples
 from fastsvm._data.statistics import column_ranges
 from fastsvm._gram.blocks import gram_block
-from fastsvm._gram.formula import measures
+from fastsvm._gram.formula import RATIOS, measures
 from fastsvm._gram.layout import CUSTOM, DOT
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm._model.predictor import predictor_of
@@ -42,14 +42,15 @@ def _kernel_advice(model: KernelModel, X: Samples, rows: int, is_flat: bool) -> 
     vectors = model.vectors[_spaced(len(model.support), _SAMPLE_VECTORS)]
     matrix, sample = model.kernel.prediction_matrix(vectors), _spaced(len(vectors), _SAMPLE_ROWS)
     gram, share = gram_block(matrix, sample, np.arange(len(vectors)), 1), len(model.support) / rows
-    if is_flat and gram.std() < _CONSTANT * abs(gram.mean()):
+    has_gamma = not measures(matrix.formula) <= RATIOS
+    if is_flat and has_gamma and gram.std() < _CONSTANT * abs(gram.mean()):
         return (
             f"The kernel is nearly constant (its values lie within {np.ptp(gram):.2g} of each "
             "other), so the model hardly depends on X. Raise gamma, or use gamma='scale'."
         )
     own = gram[np.arange(len(sample)), sample].copy()
     gram[np.arange(len(sample)), sample] = 0
-    is_local = not measures(matrix.formula) & {DOT, CUSTOM}
+    is_local = not measures(matrix.formula) & {DOT, CUSTOM, *RATIOS}
     if is_local and share >= _NEARLY_ALL and np.mean(gram.max(axis=1) < _ALONE * own) > 0.5:
         cure = scaling_advice(X) or "Scale the features, or lower gamma."
         return (
@@ -59,7 +60,9 @@ def _kernel_advice(model: KernelModel, X: Samples, rows: int, is_flat: bool) -> 
     return None
 
 
-def _dwarfing_advice(X: Samples) -> str | None:
+def _dwarfing_advice(model: KernelModel, X: Samples) -> str | None:
+    if model.kernel.takes_counts:  # such features must not be standardised
+        return None
     columns, least, greatest = column_ranges(X)
     ranges = greatest - least
     others = np.sort(ranges[ranges > 0])[:-1]
@@ -103,7 +106,7 @@ def model_advice(
         scale = _CONSTANT * float(np.abs(model.intercept).max())
     is_flat = bool(variation < _FLAT * scale)
     if model.kernel.has_vectors and not model.kernel.is_linear and len(model.support) > 2:
-        found.append(_kernel_advice(model, X, len(used), is_flat) or _dwarfing_advice(X))
+        found.append(_kernel_advice(model, X, len(used), is_flat) or _dwarfing_advice(model, X))
     if task == "regressor":
         found.append(_target_advice(model, scale, float(weights[used].mean()), is_flat))
     return [line for line in found if line]

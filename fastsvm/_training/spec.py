@@ -7,6 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastsvm._data.columns import (
+    check_label_columns,
+    check_target_columns,
+    has_columns,
+    label_totals,
+    label_weights,
+)
 from fastsvm._data.identity import data_hashes
 from fastsvm._data.matrix import Samples, VectorLike
 from fastsvm._data.targets import (
@@ -53,10 +60,12 @@ class TrainingSet(NamedTuple):
     X: Samples
     kernel: ModelKernel
     #: Each row's index in `classes`, or a regressor's targets, or zeros for a one-class machine.
+    #: It may also have several columns: of targets, or of labels as signs of +1 and -1.
     y: np.ndarray
     #: The sample weights times the class weights. A row of zero weight takes no part in the fit.
     weights: np.ndarray
-    classes: np.ndarray  # empty unless it is a classifier's
+    classes: np.ndarray  # empty unless each row has one class
+    #: With columns of labels, this has a row for each, and `weights` does not include it.
     class_weights: np.ndarray
     hashes: dict[str, int]
     #: The shape of the caller's X.
@@ -68,6 +77,30 @@ class TrainingSet(NamedTuple):
     folds: np.ndarray | None = None
     sigmoid_weights: np.ndarray | None = None
 
+    @property
+    def columns(self) -> int:
+        """The number of columns of `y`, or zero if it is a vector."""
+        return self.y.shape[1] if self.y.ndim == 2 else 0
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether `y` has columns of labels."""
+        return self.class_weights.ndim == 2
+
+    def column(self, k: int) -> TrainingSet:
+        """Return the data of one column of `y`. A label is then a target of +1 or -1."""
+        y = self.y[:, k]
+        if not self.has_labels:
+            return self._replace(y=y)
+        weights = self.weights * self.class_weights[k].take(y > 0)
+        if self.folds is None:
+            return self._replace(y=y * 1.0, weights=weights)
+        return self._replace(y=y * 1.0, weights=weights, folds=self.folds[:, k])
+
+    def label_totals(self) -> np.ndarray:
+        """Return for each column of labels the weight of its zeros and that of its ones."""
+        return label_totals(self.y, self.weights) * self.class_weights
+
     def numbered_as_here(self, model: KernelModel) -> KernelModel:
         """Return the model with its `support` indexing these rows, instead of the caller's."""
         if self.given_rows is None:
@@ -78,7 +111,7 @@ class TrainingSet(NamedTuple):
         """Put a value for each of these rows in the caller's order, with zeros for the others."""
         if self.given_rows is None:
             return values
-        spread = np.zeros(self.given_shape[0], values.dtype)
+        spread = np.zeros((self.given_shape[0], *values.shape[1:]), values.dtype)
         spread[self.given_rows] = values
         return spread
 
@@ -98,7 +131,12 @@ def training_set(
     require_square_if_pairwise(spec.kernel, X.shape)
     weights = own_weights = check_weights(sample_weight, len(X))
     classes = by_class = np.empty(0)
-    if spec.task == "classifier":
+    if spec.task == "regressor" and has_columns(y):
+        y = check_target_columns(y, len(X))
+    elif spec.task == "classifier" and has_columns(y):
+        y = check_label_columns(y, len(X))
+        by_class = label_weights(spec.class_weight, label_totals(y, weights > 0))
+    elif spec.task == "classifier":
         classes, y, weights, by_class = weigh_classes(y, own_weights, spec.class_weight)
         require_room_for_pairs(len(classes), len(y))
     else:
@@ -114,7 +152,16 @@ def training_set(
     data = TrainingSet(X, kernel, y, weights, classes, by_class, hashes, shape, rows)
     if not spec.probability:
         return data
-    used, folds = np.flatnonzero(weights), np.full(len(y), -1, np.int8)
-    folds[used] = stratified_folds(y[used], random_source(spec.random_state))
-    folds[np.bincount(y[used])[y] == 1] = -1  # a class's only row cannot be held out
+    if data.columns:
+        folds = np.array([_folds(spec, (own > 0) * 1, weights) for own in y.T]).T
+    else:
+        folds = _folds(spec, y, weights)
     return data._replace(folds=folds, sigmoid_weights=own_weights * (weights > 0))
+
+
+def _folds(spec: FitSpec, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    used, folds = np.flatnonzero(weights), np.full(len(codes), -1, np.int8)
+    folds[used] = stratified_folds(codes[used], random_source(spec.random_state))
+    sizes = np.bincount(codes[used], minlength=codes.max() + 1)
+    folds[sizes[codes] == 1] = -1  # a class's only row cannot be held out
+    return folds

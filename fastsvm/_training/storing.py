@@ -30,7 +30,7 @@ def stored_parts(
     """
     matrix, side, count = strategy.matrix, strategy.stored_rows, len(index.rows)
     if not matrix.is_compiled:
-        yield StoredCopy(matrix, index.rows, matrix.gram(index.rows)), np.arange(len(index.sides))
+        yield StoredCopy(matrix, index.rows, matrix.gram(index.rows)), index.posed
         return
     source = matrix.exact if strategy.is_rounded_once else matrix
     # Each row begins on a cache line, so that mirroring a square writes whole lines. An odd number
@@ -54,7 +54,7 @@ def stored_parts(
                 ids = np.concatenate([held, index.rows[of_row == second]])
                 lefts += len(held) - lefts[0]
                 extend_gram(source, ids, len(held), lefts, gram, threads)
-            if len(pairs := np.flatnonzero(keys == first * len(groups) + second)):
+            if len(pairs := index.posed[keys[index.posed] == first * len(groups) + second]):
                 yield StoredCopy(matrix, ids, gram, source is not matrix), pairs
 
 

@@ -59,6 +59,10 @@ PART_BYTES = 2**26
 #: If a float32 entry takes fewer nanoseconds than this, the batch is worth using for problems of up
 #: to twice the usual number of variables.
 _CHEAP_ENTRY = 0.75
+#: A class with a smaller share of the rows than this leaves most kernel rows unused.
+_RARE_SHARE = 0.04
+#: From this many columns of y, they need more kernel rows between them than the Gram matrix has.
+_MANY_COLUMNS = 6
 #: With fewer variables, the batch solves a linear kernel's problem before the driver has begun.
 _COORDINATES_FROM = 1000
 #: Coordinate descent may copy this many of X's values to float64, which take 16 MB.
@@ -176,6 +180,10 @@ def choose(facts: Facts, forced: Strategy = AUTOMATIC) -> Strategy:
         # Costly rows are all computed at once, so their problem must fit in one tile.
         if cost < _CHEAP_ENTRY and matrix.dtype == FLOAT32 and not rows_are_costly:
             batch_limit *= 2
+    has_one_order = len(facts.pairs.sides) == 1 or facts.pairs.are_columns
+    in_place = matrix.is_compiled and has_one_order and stored_rows == facts.variables
+    if in_place and batch_limit and facts.pairs.are_columns:  # the batch then needs no tile
+        batch_limit = facts.variables
     recheck_limit = _recheck_limit(matrix, forced) if batch_limit else 0
     proximal_cost = expected_nanoseconds(matrix.features, facts.variables)
     on_features = proximal_cost < math.inf and forced.on_features is not False
@@ -213,14 +221,16 @@ def choose(facts: Facts, forced: Strategy = AUTOMATIC) -> Strategy:
         cache_bytes=cache_bytes,
         stored_rows=stored_rows,
         # Text has many features, so the error bound of a float32 sum over them is loose. Summing
-        # in float64 costs little more.
-        is_rounded_once=matrix.rare_features >= TEXT_FROM_RARE_FEATURES,
-        is_read_in_place=matrix.is_compiled
-        and len(facts.pairs.sides) == 1
-        and stored_rows == facts.rows == facts.variables,
+        # in float64 costs little more. With many columns of y, it spares each its own recheck.
+        is_rounded_once=matrix.rare_features >= TEXT_FROM_RARE_FEATURES or _has_many_columns(facts),
+        is_read_in_place=in_place,
         batch_limit=batch_limit,
         recheck_limit=recheck_limit,
     )
+
+
+def _has_many_columns(facts: Facts) -> bool:
+    return facts.pairs.are_columns and len(facts.pairs.posed) >= _MANY_COLUMNS
 
 
 def _starts_by_coordinates(facts: Facts, forced: Strategy) -> bool:
@@ -232,7 +242,7 @@ def _starts_by_coordinates(facts: Facts, forced: Strategy) -> bool:
         return False
     if forced.coordinates is not None or not _COORDINATES_FROM <= variables < forced.sizes.tall:
         return bool(forced.coordinates)
-    is_copied = len(facts.pairs.sides) > 1 or not isinstance(features, np.ndarray)
+    is_copied = facts.rows < len(facts.pairs.rows) or not isinstance(features, np.ndarray)
     if is_copied and value_count(features) * facts.rows > _MOST_COPIED_VALUES * len(features):
         return False
     effective_c = facts.box * total_variance(features)
@@ -280,11 +290,15 @@ def _stored_rows(facts: Facts, cache_bytes: int, forced: Strategy) -> int:
     # Under a time limit, a Python kernel is not stored, because a slow one could not be stopped
     # while it computes the Gram matrix.
     if not matrix.is_compiled:
-        pays = facts.rows <= _MOST_PYTHON_ROWS and not facts.is_timed
+        pays = (facts.rows <= _MOST_PYTHON_ROWS or index.are_columns) and not facts.is_timed
         return count if all_fit and _or(forced.stored_gram, pays) else 0
     # A text problem needs most of its kernel rows. The cheapest way to get them is to compute one
-    # triangle of the symmetric Gram matrix.
-    if all_fit and matrix.rare_features >= TEXT_FROM_RARE_FEATURES and count >= _FLOAT32_FROM_ROWS:
+    # triangle of the symmetric Gram matrix. But a rare class draws few support vectors.
+    is_text = matrix.rare_features >= TEXT_FROM_RARE_FEATURES and count >= _FLOAT32_FROM_ROWS
+    has_rare_class = len(index.sizes) == 2 and index.sizes.min() < _RARE_SHARE * count
+    if all_fit and is_text and not has_rare_class:
+        return count
+    if all_fit and _has_many_columns(facts):
         return count
     # Columns are computed in strips of `STRIP`, however few rows a pair has. Storing saves about
     # half of that work, so a tiny pair's entries count as more costly.

@@ -34,6 +34,8 @@ from fastsvm._training.subsamples import Subsamples
 #: The first subsample has this many rows, which take milliseconds. With a Python kernel it has a
 #: quarter as many.
 _FIRST_ROWS = 1024
+#: With many columns of y it has fewer, but at least this many.
+_FEWEST_ROWS = 64
 #: Each subsample has up to this many times the rows of the last. It then takes about nine times as
 #: long, so the earlier subsamples cost little in comparison.
 _GROWTH = 3
@@ -121,12 +123,12 @@ class _Attempts:
         shares = np.full((1, len(rows)), 1 / len(rows))
         mean_entry = Expansion(matrix, rows, shares, [len(rows)]).at_samples(rows, 1).mean()
         spread = abs(float(matrix.diagonal[rows].mean() - mean_entry))
-        unit = 1.0 if len(data.classes) else float(data.y.std()) or 1.0
+        unit = 1.0 if len(data.classes) or data.has_labels else float(data.y.std()) or 1.0
         return self._formulation.C * float(data.weights.mean()) * spread / unit
 
     def error(self, fit: Fit, rows: int) -> float:
         """Return a fit's weighted error on rows that a subsample of this size lacks."""
-        pairs = max(len(self._data.classes) ** 2 // 2, 1)
+        pairs = max(len(self._data.classes) ** 2 // 2, self._data.columns, 1)
         most = min(_VALIDATION_ROWS, 1 + _VALIDATION_VALUES // pairs)
         judged, weights = self._subsamples.for_validation(rows, most)
         return float((weights * self._errors(fit, judged)).sum())
@@ -136,10 +138,9 @@ class _Attempts:
         data, classes = self._data, len(self._data.classes)
         model = data.numbered_as_here(fit.model)
         if not classes:
-            values = predictor_of(model).apply(
-                Unchecked(data.X[rows]), lambda values: values[:, 0], 1
-            )
-            return np.abs(values - data.y[rows])
+            values = predictor_of(model).apply(Unchecked(data.X[rows]), lambda values: values, 1)
+            values = np.where(values >= 0, 1, -1) if data.has_labels else values
+            return np.abs(values - data.y[rows].reshape(values.shape)).mean(axis=1)
         labels = predictor_of(model).apply(
             Unchecked(data.X[rows]), lambda values: winners(values, classes), 1
         )
@@ -265,6 +266,8 @@ def solve_in_time(
     """Solve one model's pairs, or those of as large a subsample as the monitor's time allows."""
     data, total = builder.data, int(np.count_nonzero(builder.data.weights))
     rows = max(_FIRST_ROWS // (1 if matrix.is_compiled else 4), 2 * len(data.classes))
+    if data.columns:  # each costs a fit, so the first subsample of them all must be smaller
+        rows = max(_FEWEST_ROWS, int(rows / math.sqrt(data.columns)))
     is_unlimited = not monitor.is_timed or builder.is_warm
     if not is_unlimited and total > 4 * rows:
         return _grow(_Attempts(matrix, origin, builder, settings, forced), rows, monitor)

@@ -64,7 +64,8 @@ def test_bad_features(name, bad, message):
     [
         (y[1:], None, "40 rows, but y has 39"),
         (None, None, "y is None"),
-        (X, None, "1d array"),
+        (X[:, :, None], None, "1d array"),
+        (X, None, "column 0 has"),
         (y * 0, None, "got 1 class"),
         (X[:, 0], None, "continuous"),
         (changed(y, 4, np.nan), None, "NaN at row 4"),

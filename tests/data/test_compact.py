@@ -8,7 +8,7 @@ from fastsvm import SVC, ConvergenceWarning, diagnose
 from fastsvm import kernels as K
 from fastsvm._data import identity, matrix
 from fastsvm._data.checks import Rows, densified
-from fastsvm._data.statistics import variance
+from fastsvm._data.statistics import mean_and_variance
 from fastsvm._gram.costs import Sizes
 from tests.reference import MACHINES, blobs, data_for, forced, kkt_gap, machine
 
@@ -108,7 +108,7 @@ def test_the_training_data_is_recognised_in_either_type(layout):
 
 def test_the_variance_is_summed_in_float64():
     X = (np.random.RandomState(0).randn(700, 9) + 1e4).astype(np.float32)
-    assert variance(matrix.Compact(X)) == pytest.approx(X.astype(float).var(), rel=1e-12)
+    assert mean_and_variance(matrix.Compact(X)) == pytest.approx(X.astype(float).var(), rel=1e-12)
 
 
 @pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])

@@ -8,7 +8,18 @@ import pytest
 import scipy.sparse
 
 import fastsvm
-from tests.reference import blobs, dense, machine, values
+from fastsvm._gram.costs import Sizes
+from tests.reference import (
+    MACHINES,
+    blobs,
+    data_for,
+    dense,
+    forced,
+    kkt_gap,
+    machine,
+    plain_kernel,
+    values,
+)
 
 X, y = blobs(90, 3)
 GRAM = np.exp(-np.square(X[:, None] - X).sum(axis=2))
@@ -164,3 +175,12 @@ def test_new_rows_take_the_form_that_the_fit_had():
         np.testing.assert_allclose(
             values(model, other_form), values(model, rows)[: len(other_form)]
         )
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_looking_up_mirror_images_keeps_the_promise(seed):
+    random, name, kernel = np.random.RandomState(seed), MACHINES[seed % 5], plain_kernel("rbf", 0.5)
+    rows, targets = data_for(name, 500, seed=seed)
+    model = machine(name, kernel=kernel, cache_size=random.choice([0.3, 1.5, 200]))
+    forced(model, stored_gram=False, sizes=Sizes(tile_bytes=2**13, large=150)).fit(rows, targets)
+    assert kkt_gap(model, rows, targets, kernel=kernel) <= 1.1e-3

@@ -36,7 +36,10 @@ def failed_checks(model, excused):
 @pytest.mark.parametrize("name", MACHINES)
 def test_check_estimator(name):
     kind = getattr(fastsvm, name)
-    excused = EQUIVALENCE + ["check_class_weight_classifiers"] * (name == "NuSVC")
+    excused = list(EQUIVALENCE)
+    if name == "NuSVC":  # the default nu is infeasible on the data of these
+        excused += ["check_class_weight_classifiers", "check_classifier_multioutput"]
+        estimator_checks.check_classifier_multioutput(name, kind(nu=0.2))
     assert not failed_checks(kind(), excused)
     estimator_checks.check_dataframe_column_names_consistency(name, kind())
     # gamma="scale" ignores weights, and the default tol is coarser than these checks' tolerance.

@@ -146,7 +146,12 @@ def test_what_cannot_be_converted_is_named():
         (to_sklearn, fastsvm.PrimalSVC().fit(X, y), "no counterpart of PrimalSVC"),
         (to_sklearn, make_pipeline(StandardScaler()), "Pipeline that has none"),
         (to_sklearn, make_pipeline(OneVsRestClassifier(fastsvm.SVC())), "inside OneVsRest"),
-        (from_sklearn, make_pipeline(OneVsRestClassifier(sklearn.svm.SVC())), "has none as a step"),
+        (
+            from_sklearn,
+            make_pipeline(OneVsRestClassifier(sklearn.svm.SVC())).fit(X, y),
+            "several columns",
+        ),
+        (from_sklearn, make_pipeline(StandardScaler()), "has none as a step"),
         (from_sklearn, sklearn.svm.SVC().fit(X, np.arange(40) % 3, np.arange(40) % 3), "no weight"),
         (from_sklearn, subclass, "Mine is a subclass"),
         (from_sklearn, search, "best_estimator_"),

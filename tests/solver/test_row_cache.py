@@ -32,7 +32,7 @@ def test_the_cache_behaves_as_a_plain_lru(capacity, preloaded):
         requests["key"] = keys = random.permutation(30)[: len(requests)]
         requests["row"], requests["keep"] = keys + 100, random.rand(len(keys)) < 0.8
         needed = np.empty(len(keys), np.int64)
-        count = look_up(cache, requests, needed)
+        count = look_up(cache, requests, False, needed)
         missing = plain_look_up(held, capacity, keys.tolist(), requests["keep"])
         assert (requests["line"] >= 0).tolist() == missing
         assert needed[:count].tolist() == (keys[missing] + 100).tolist()

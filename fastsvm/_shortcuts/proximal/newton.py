@@ -38,6 +38,9 @@ from fastsvm._solver.problem import Problem
 
 #: A solve that needs more steps than this is being held up by rounding error, and is abandoned.
 _MOST_STEPS = 600
+#: Once the gap is met, up to this many steps solve the round's equations exactly. If that takes
+#: more, the steps are only following rounding errors.
+_MOST_LAST_STEPS = 12
 #: Sigma grows by this factor in each round. A larger factor needs fewer rounds, but more steps in
 #: each.
 _GROWTH = 2.5
@@ -85,13 +88,16 @@ class ProximalNewton:
         gap = math.inf
         while gap > goal(self._biases):
             self._begin_round(space, iterate)
-            decrease, enough = math.inf, 0.0
+            decrease, enough, last_steps = math.inf, 0.0, 0
             while decrease > enough:
                 if not (self._steps < _MOST_STEPS and self._may_go_on(gap)):
                     return False
                 decrease, largest, squares = self._step(space, iterate)
                 gap = 2 * largest / self._sigma
-                enough = _NEARLY * squares / self._sigma if gap > goal(self._biases) else 0.0
+                enough = _NEARLY * squares / self._sigma
+                if gap <= goal(self._biases):
+                    last_steps += 1
+                    enough = 0.0 if last_steps < _MOST_LAST_STEPS else math.inf
         if not (math.isfinite(gap) and np.isfinite(iterate.sums).all()):
             return False
         self._set_coefficients(iterate)
