@@ -2,6 +2,7 @@
 
 from fastsvm import kernels, plot
 from fastsvm._compile.cache import open_for_imported_code as _open_cache
+from fastsvm._compression.compress import compress
 from fastsvm._errors import ConvergenceWarning, NotFittedError
 from fastsvm._estimators.classifiers import SVC, NuSVC
 from fastsvm._estimators.linear import LinearSVC, LinearSVR, l1_min_c
@@ -12,6 +13,7 @@ from fastsvm._files.data import dump_svmlight_file, load_svmlight_file
 from fastsvm._files.models import load, save
 from fastsvm._files.sklearn_models import from_sklearn, to_sklearn
 from fastsvm._inspection.diagnosis import diagnose
+from fastsvm._inspection.explanation import explain
 from fastsvm._search.auto import AutoSearch
 from fastsvm._search.grid import GridSearch
 from fastsvm._version import __version__
@@ -32,8 +34,10 @@ __all__ = [
     "OneClassSVM",
     "PrimalSVC",
     "__version__",
+    "compress",
     "diagnose",
     "dump_svmlight_file",
+    "explain",
     "from_sklearn",
     "kernels",
     "l1_min_c",

@@ -35,6 +35,8 @@ ROWS, TARGETS = data_for("SVR", 300)
         (SVR(), ROWS, 2e5 + 1e5 * TARGETS, "far beyond what C=1 can reach.* Scale y"),
         (NuSVR(kernel="linear"), ROWS, 1e5 * TARGETS, "far beyond what C=1"),
         (SVR(), ROWS, TARGETS / 100, "below epsilon=0.1"),
+        (SVC(), X, np.where(np.arange(300) % 25, "well", "ill"), "'ill' has 4.0%.* never predicts"),
+        (SVC(), X, np.where(np.arange(300) % 25, y, 7), "class 7 has 4.0%.* class_weight"),
     ],
 )
 def test_a_bad_model_gets_its_cure_but_no_warning(model, X, y, words, capsys):
@@ -50,7 +52,7 @@ def test_sound_classifiers_get_none(name):
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     X = X / 16 if name == "digits" else scale(X)
     for model in SVC(), SVC(kernel="poly"), SVC(C=1e5, gamma=1e-5), NuSVC(nu=0.1):
-        assert diagnose(model.fit(X, y), X, y, pair=(0, 1)).advice == ()
+        assert diagnose(model.fit(X, y), X, y).advice == ()
     assert diagnose(OneClassSVM(nu=0.1).fit(X), X).advice == ()
 
 

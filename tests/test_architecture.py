@@ -21,7 +21,7 @@ LAYERS = [
     "_model",
     "_training",
     "_estimators",
-    "_files _search _inspection _diagnosis plot",
+    "_files _search _compression _inspection _diagnosis plot",
     "_cli svmutil __init__ __main__",
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.split()}

@@ -176,6 +176,18 @@ def auto_search():
 
 
 @_path
+def compress():
+    (model, X), compress = _fitted(), fastsvm.compress
+    return _repeated(lambda: compress(model, X[:600], 12), 1)
+
+
+@_path
+def explain():
+    (model, X), explain = _fitted(), fastsvm.explain
+    return _repeated(lambda: explain(model, X[:4], X[4:24]), 1)
+
+
+@_path
 def read_data():
     (X, y, *_), file = generate(_TEXT), io.BytesIO()
     X.data = X.data.round(5)

@@ -12,6 +12,7 @@ import numpy as np
 
 from fastsvm import kernels
 from fastsvm._compile import cache
+from fastsvm._compression.compress import compress
 from fastsvm._data.matrix import Csr
 from fastsvm._errors import ConvergenceWarning
 from fastsvm._estimators.classifiers import SVC
@@ -19,6 +20,7 @@ from fastsvm._estimators.linear import LinearSVC
 from fastsvm._estimators.primal import PrimalSVC
 from fastsvm._files.data import load_svmlight_file
 from fastsvm._inspection.diagnosis import diagnose
+from fastsvm._inspection.explanation import explain
 from fastsvm._search.grid import GridSearch
 
 _FLOAT32_TOL, _FLOAT64_TOL = 1e-3, 1e-6  # either side of where the solver's rows change type
@@ -92,6 +94,12 @@ def _linear_machines() -> None:
         PrimalSVC(solver=solver, max_iter=3).fit(X, y).predict(X)
 
 
+def _tools() -> None:
+    X, y = _classes(200, 3, 3)
+    compress(SVC(kernel="poly").fit(X, y), X, 6)
+    explain(compress(SVC(probability=True).fit(X, y), X, 6), X[:1], X[:2])
+
+
 def _files() -> None:
     load_svmlight_file(io.BytesIO(b"1 1:0.5\n-1 2:3\n"), dense=True)
 
@@ -106,6 +114,7 @@ EXERCISES: dict[str, Callable[[], None]] = {
     "other kernels": _kernels,
     "local kernels": _local_kernels,
     "fits with a huge C": _hard_fits,
+    "compressing and explaining": _tools,
     "file readers": _files,
 }
 

@@ -132,16 +132,16 @@ def train(problem: Problem, flags: Flags) -> LibsvmModel:
     adopt(problem.estimator, data, fit, None, seconds)
     if not flags["-q"]:
         print(*_summary(problem, fit), sep="\n")
+    labels = problem.labels[getattr(problem.estimator, "classes_", [])]  # weight 0 drops a class
     if not (flags["-q"] or spec.verbose):  # which has printed it
-        for line in model_advice(fit.model, spec.task, data.X, data.y, data.weights):
+        for line in model_advice(fit.model, spec.task, data.X, data.y, data.weights, labels):
             print(line, file=sys.stderr)
     if with_probability and problem.svm_type == "one_class":
         spread = _density_marks(problem)
     model = fit.model
     if problem.serials is not None:
         model = dataclasses.replace(model, support=problem.serials[model.support])
-    labels = getattr(problem.estimator, "classes_", [])  # a weight of 0 drops a class
-    return LibsvmModel(problem.svm_type, model, problem.labels[labels], spread)
+    return LibsvmModel(problem.svm_type, model, labels, spread)
 
 
 def run(arguments: list[str]) -> None:

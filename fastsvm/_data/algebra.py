@@ -7,9 +7,9 @@ from typing import TypeVar
 import numpy as np
 
 from fastsvm._compile.jit import jit
-from fastsvm._compile.memory import item, store
+from fastsvm._compile.memory import item
 from fastsvm._data.checks import densified, is_sparse
-from fastsvm._data.dense_algebra import matrix_product
+from fastsvm._data.dense_algebra import add_row, matrix_product
 from fastsvm._data.matrix import Compact, Csr, Matrix, MatrixLike, as_dense, read_only
 
 Shiftable = TypeVar("Shiftable", bound=Matrix | Compact)
@@ -39,12 +39,7 @@ def _sparse_product(
     for row in range(len(indptr) - 1):
         for k in range(indptr[row], indptr[row + 1]):
             source, target = (row, item(indices, k)) if transposed else (item(indices, k), row)
-            for c in range(dense.shape[1]):
-                store(
-                    out,
-                    (target, c),
-                    item(out, (target, c)) + item(data, k) * item(dense, (source, c)),
-                )
+            add_row(dense, source, item(data, k), out[target], 0)
 
 
 def product(X: Matrix, dense: np.ndarray, transposed: bool = False) -> np.ndarray:

@@ -20,18 +20,28 @@ _LANES = VECTOR_BYTES // 8
 _TERMS, _BAND = 64, 48
 #: The time of one multiplication and addition within a product, in nanoseconds.
 _TERM_COST = 0.06
+#: An array of fewer values is used too briefly to repay aligning it.
+_ALIGNED_FROM = 2**12
 #: A Cholesky factor is finished this many rows at a time. The work within such a block does not
 #: run at the speed of a product, so the block is small.
 _BLOCK = 16
 
 
-def padded_zeros(rows: int, columns: int) -> np.ndarray:
-    """Return zeros with rows of an odd number of whole vectors, so that each fits `columns`.
+def _stride(columns: int) -> int:
+    """Round up to whole vectors, and avoid a multiple of 512 bytes.
 
-    Rows that lay a power of two apart would compete for the same sets of the CPU's cache.
+    Rows that lay so far apart would compete for the same sets of the CPU's cache.
     """
-    stride = (-(-columns // _LANES) | 1) * _LANES
-    zeros = aligned_empty(rows * stride, np.float64).reshape(rows, stride)
+    stride = -(-columns // _LANES) * _LANES
+    return stride if stride % 64 else stride + _LANES
+
+
+def padded_zeros(rows: int, columns: int) -> np.ndarray:
+    """Return zeros whose rows are whole vectors, and have room for `columns`."""
+    shape = rows, _stride(columns)
+    if rows * shape[1] < _ALIGNED_FROM:
+        return np.zeros(shape)
+    zeros = aligned_empty(rows * shape[1], np.float64).reshape(shape)
     zeros[...] = 0
     return zeros
 
@@ -97,7 +107,7 @@ def _dot(A: np.ndarray, row: int, vector: np.ndarray, start: int) -> float:
 
 
 @inline
-def _add_row(A: np.ndarray, row: int, factor: float, total: np.ndarray, start: int) -> None:
+def add_row(A: np.ndarray, row: int, factor: float, total: np.ndarray, start: int) -> None:
     """Add `factor` times a row of A to `total`, over the columns from `start` on."""
     tail = len(total) - (len(total) - start) % lanes(total)
     for k in range(start, tail, lanes(total)):
@@ -112,7 +122,7 @@ def _times_vector(A: np.ndarray, vector: np.ndarray, transposed: bool, out: np.n
         if not transposed:
             store(out, row, _dot(A, row, vector, 0))
         elif item(vector, row) != 0:
-            _add_row(A, row, item(vector, row), out, 0)
+            add_row(A, row, item(vector, row), out, 0)
 
 
 def matrix_product(A: np.ndarray, B: np.ndarray, transposed: bool = False) -> np.ndarray:
@@ -177,7 +187,7 @@ def _finish_block(U: np.ndarray, top: int, bottom: int, floors: np.ndarray) -> i
     for i in range(top, bottom):
         row = U[i]
         for k in range(top, i):
-            _add_row(U, k, -item(U, (k, i)), row, top)
+            add_row(U, k, -item(U, (k, i)), row, top)
         pivot = item(row, i)
         if not pivot > item(floors, i):
             pivot, raised = item(floors, i), raised + 1
@@ -196,7 +206,7 @@ def _substitute(U: np.ndarray, x: np.ndarray, backwards: bool) -> None:
         known = _dot(U, i, x, i + 1) if backwards else 0.0
         store(x, i, (item(x, i) - known) / item(U, (i, i)))
         if not backwards:
-            _add_row(U, i, -item(x, i), x, i + 1)
+            add_row(U, i, -item(x, i), x, i + 1)
 
 
 class Cholesky:

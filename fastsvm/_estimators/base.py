@@ -28,6 +28,8 @@ Self = TypeVar("Self", bound="Estimator")
 Fitted: TypeAlias = Any
 #: What describes the training features. Not every input has them.
 INPUT_ATTRIBUTES = "feature_names_in_", "n_features_in_"
+#: What one fit may have and the next may lack.
+_PASSING_ATTRIBUTES = {*INPUT_ATTRIBUTES, "_columns", "fidelity_"}
 
 
 def stats_without_kernel(iterations: int, gap: float, converged: bool, seconds: float) -> FitStats:
@@ -143,7 +145,7 @@ class Estimator(SklearnGlue):
     def _commit(self, attributes: State) -> None:
         """Replace the previous fit in one step, so that an interruption never leaves a mixture."""
         assert attributes.keys() <= schema.FITTED.keys(), "a fitted attribute is not in the schema"
-        kept = {k: v for k, v in vars(self).items() if k not in (*INPUT_ATTRIBUTES, "_columns")}
+        kept = {k: v for k, v in vars(self).items() if k not in _PASSING_ATTRIBUTES}
         self.__dict__ = kept | attributes
 
     def _repr_html_(self) -> str | None:
@@ -187,7 +189,7 @@ def checked_state(estimator: Estimator) -> State:
 
 def from_untrusted_state(kind: type[Estimator], state: State) -> Estimator:
     """Make an estimator, or raise ValueError, TypeError or a LookupError if a part is unsound."""
-    keys = {*state["parameters"], *state["attributes"]} - defaults(kind).keys()
+    keys = {*state["parameters"], *state["attributes"]} - defaults(kind).keys() - {"fidelity_"}
     if shadowed := [key for key in keys if getattr(kind, key, None) not in (None, {})]:
         raise ValueError(f"it would overwrite {shadowed}")
     estimator = kind.__new__(kind)

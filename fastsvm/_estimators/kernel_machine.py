@@ -57,7 +57,7 @@ class KernelMachine(Estimator):
         self
         """
         spec, previous = spec_of(self), None
-        if self.warm_start and self.__sklearn_is_fitted__() and self._model.training:
+        if self.warm_start and self.__sklearn_is_fitted__() and _can_start(self._model):
             previous = (
                 self._model,
                 self.shape_fit_[0],
@@ -97,7 +97,20 @@ class KernelMachine(Estimator):
     @property
     def support_(self) -> np.ndarray:
         """The support vectors' rows in the training data, class by class."""
+        if model_of(self).fidelity is not None:
+            raise AttributeError(
+                "A compressed model has no support_: its vectors are not rows of X."
+            )
         return model_of(self).support.copy()
+
+    @derived
+    def fidelity_(self) -> float:
+        """How well a compressed model agrees with its original, on rows that were held out."""
+        if (fidelity := model_of(self).fidelity) is None:
+            raise AttributeError(
+                "fidelity_ is only available on a model that compress has returned."
+            )
+        return fidelity
 
     @property
     def support_vectors_(self) -> MatrixLike:
@@ -132,6 +145,11 @@ class KernelMachine(Estimator):
         if not model.kernel.is_linear:
             raise AttributeError("coef_ is only available when using a linear kernel.")
         return model.weights()
+
+
+def _can_start(model: KernelModel) -> bool:
+    """Whether its coefficients belong to training rows, so that a fit can start from them."""
+    return model.training is not None and model.fidelity is None
 
 
 def spec_of(estimator: KernelMachine) -> FitSpec:

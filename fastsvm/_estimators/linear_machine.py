@@ -77,6 +77,7 @@ class LinearMachine(Estimator):
         weights, reports = np.empty((count, *np.atleast_1d(shape))), []
 
         def work(k: int) -> None:
+            monitor.begin(1.0)
             progress = Progress(*self._stopping_rule(), monitor, shape)
             if isinstance(starts := self._starts, dict) and k in starts:
                 progress.w, progress.coef = starts[k]

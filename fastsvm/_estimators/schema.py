@@ -92,6 +92,7 @@ def _is_kernel_model(model: KernelModel, sizes: Sizes) -> bool:
             )
         )
         and model.shows_dense in (False, isinstance(model.vectors, Csr))
+        and (model.fidelity is None or type(model.fidelity) is float)
         and (model.sigmoids is None or _is_array(model.sigmoids, np.float64, sizes.planes, 2))
         and (
             _is_libsvm_origin(model.libsvm, sizes) and not sizes.columns
@@ -195,6 +196,8 @@ def _stored_model(model: KernelModel) -> State:
         fields["vectors"] = model.vectors.value, model.vectors.shape[1:]
     if model.kernel.takes_all_rows:  # `vectors` then holds all the training rows
         fields["takes_all_rows"] = True
+    if model.fidelity is not None:
+        fields["fidelity"] = model.fidelity
     if model.shows_dense:
         fields["shows_dense"] = True
     stored: State = {

@@ -40,9 +40,11 @@ def save(model: Estimator, path: PathOrFile, format: str = "fastsvm") -> None:
     """
     one_of("fastsvm", "libsvm").check(save, "format", format)
     if type(model) not in _CLASSES.values():
+        cure = "Use skops (skops.io.dump), whose files also run no code, or else pickle."
+        if type(getattr(model, "best_estimator_", None)) in _CLASSES.values():
+            cure = "Save its best_estimator_."
         raise ValueError(
-            f"Only fastsvm's own estimators can be saved, not a {type(model).__name__}. "
-            "Save a search's best_estimator_, and use pickle for anything else."
+            f"Only fastsvm's own estimators can be saved, not a {type(model).__name__}. {cure}"
         )
     state = checked_state(model)
     if format == "libsvm":

@@ -65,7 +65,7 @@ def to_wrapper(ours: Fitted, convert: Callable[[Fitted], Any]) -> Any:
         )
         wrapper.classes_ = wrapper.label_binarizer_.classes_
         for k, part in enumerate(parts):
-            if hasattr(part, "support_") and not len(part.support_):
+            if hasattr(part, "n_support_") and not part.n_support_.any():
                 row, constant = np.zeros((1, ours.n_features_in_)), part.intercept_ >= 0
                 models[k] = _ConstantPredictor().fit(row, constant * 1)
     wrapper.estimators_ = models

@@ -9,19 +9,24 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from fastsvm._data.given import Unchecked
-from fastsvm._data.identity import data_hashes
 from fastsvm._data.matrix import MatrixLike, VectorLike
-from fastsvm._data.targets import check_labels, check_targets, check_weights
 from fastsvm._estimators.base import Fitted
-from fastsvm._estimators.kernel_machine import KernelMachine, model_of, open_rows, task_of
+from fastsvm._estimators.kernel_machine import KernelMachine, model_of, task_of
+from fastsvm._estimators.wrappers import unwrap
 from fastsvm._html import card, listing
-from fastsvm._model.kernel_model import NO_HASHES, KernelModel, Training
-from fastsvm._model.pairs import class_pairs
+from fastsvm._inspection.parts import (
+    Part,
+    chosen_outputs,
+    part_of,
+    training_data,
+    training_of,
+    values_of,
+)
+from fastsvm._model.kernel_model import KernelModel
 from fastsvm._model.predictor import predictor_of
 from fastsvm._solver.formulations import (
     CClassification,
@@ -87,71 +92,8 @@ class Diagnosis:
         return "\n".join([*lines, *self._notes()])
 
 
-class _Part(NamedTuple):
-    """One binary problem: which decision value it is, its rows, and their y and coefficients."""
-
-    column: int
-    rows: np.ndarray
-    y: np.ndarray
-    coef: np.ndarray
-
-
-def _training_of(model: KernelMachine) -> Training:
-    if (training := model_of(model).training) is None:
-        raise ValueError("This model came from a LIBSVM file, which does not record its training.")
-    return training
-
-
-def _training_data(
-    model: KernelMachine, X: MatrixLike, y: VectorLike, sample_weight: VectorLike
-) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
-    """Return checked X, y as the solver saw it (-1 for a dropped class), and the rows' weights."""
-    recorded, rows = _training_of(model).hashes, open_rows(model, X)
-    if recorded == NO_HASHES:
-        raise ValueError("This model came from scikit-learn, which does not record its training.")
-    count, kind = rows.shape[0], task_of(model)
-    X, weights = rows.run(0, count), check_weights(sample_weight, count)
-    if kind != "classifier":
-        y = check_targets(y, count) if kind == "regressor" else np.zeros(count)
-    else:
-        labels, codes = check_labels(y, count)
-        places = {label: place for place, label in enumerate(vars(model)["classes_"].tolist())}
-        y = np.array([places.get(label, -1) for label in labels.tolist()])[codes]
-        weights = weights * np.append(vars(model)["class_weight_"], 0.0)[y]
-    hashes = data_hashes(model_of(model).kernel.identifying(X), y, weights)
-    if hashes["X"] != recorded["X"]:  # a saved model may hold the hash of a whole Gram matrix
-        hashes = data_hashes(X, y, weights)
-    if different := [name for name, value in hashes.items() if value != recorded[name]]:
-        raise ValueError(
-            f"This is not the training data: {' and '.join(different)} must be as given to fit, "
-            "with the rows in the same order."
-        )
-    return X, y, weights
-
-
-def _choose_part(model: KernelMachine, y: np.ndarray, pair: VectorLike) -> _Part:
-    fitted, coef = model_of(model), np.zeros(len(y))
-    if task_of(model) != "classifier":
-        if pair is not None:
-            raise ValueError("pair is only for classifiers.")
-        coef[fitted.support] = fitted.dual_coef[0]
-        return _Part(0, np.arange(len(y)), y, coef)
-    labels = vars(model)["classes_"].tolist()
-    pair = list(labels if pair is None else pair)
-    if len(pair) != 2 or pair[0] == pair[1] or not all(label in labels for label in pair):
-        raise ValueError(
-            f"Each pair of classes has its own machine: pass pair=(a, b) from {labels}."
-        )
-    pairs, wanted = class_pairs(len(labels)).tolist(), {labels.index(label) for label in pair}
-    column = next(k for k, classes in enumerate(pairs) if set(classes) == wanted)
-    vectors, values = fitted.pair_coefficients(*pairs[column])
-    coef[fitted.support[vectors]] = values
-    rows = np.flatnonzero(np.isin(y, pairs[column]))
-    return _Part(column, rows, np.where(y[rows] == pairs[column][0], 1.0, -1.0), coef[rows])
-
-
 def _why_indefinite(
-    model: KernelModel, X: MatrixLike, part: _Part, squared_norm: float
+    model: KernelModel, X: MatrixLike, part: Part, squared_norm: float
 ) -> str | None:
     """Look for proof, among the support vectors first, that the kernel has no feature space."""
     sample = part.rows[np.argsort(part.coef == 0, kind="stable")[:_DEFINITENESS_ROWS]]
@@ -175,7 +117,7 @@ def _tube_width(errors: np.ndarray, weights: np.ndarray, nu: float) -> float:
 
 
 def _slack_and_price(
-    formulation: Formulation, kind: str, part: _Part, f: np.ndarray, w: np.ndarray, b: float
+    formulation: Formulation, kind: str, part: Part, f: np.ndarray, w: np.ndarray, b: float
 ) -> tuple[np.ndarray, float]:
     """Return each row's slack, and all of the primal but |w|^2 / 2."""
     if kind == "outlier_detector":
@@ -204,10 +146,13 @@ def diagnose(
     Parameters
     ----------
     model : fitted SVC, NuSVC, SVR, NuSVR or OneClassSVM
+        It may be inside a pipeline, a transformed target or a search.
     X, y, sample_weight
         The training data, as given to `fit`. Other data is refused.
-    pair : (label, label), optional
-        Which two classes, if there are more. Signs are those of the pair's "ovo" decision value.
+    pair : (label, label) or int, optional
+        Which two classes, or which column of y. Signs are those of the pair's "ovo" decision value.
+        By default, objectives are summed over all of them, and the other figures are the worst. A
+        row's `distance` is then its least in favour of its own class, or NaN for a regressor.
 
     Returns
     -------
@@ -232,29 +177,61 @@ def diagnose(
         advice : tuple of str
             Signs that the model is probably bad, such as unscaled features, each with its cure.
     """
-    if not isinstance(model, KernelMachine):
-        name = type(model).__name__
-        raise TypeError(f"diagnose needs one of fastsvm's kernel machines, not {name}.")
-    fitted = model_of(model)
-    X, y, weights = _training_data(model, X, y, sample_weight)
-    part = _choose_part(model, y, pair)
-    values = predictor_of(fitted).apply(
-        Unchecked(X), lambda values: values[:, part.column], model.n_jobs
+    whole = unwrap(model, "diagnose")
+    machine, fitted = whole.machine, model_of(whole.machine)
+    X, y, weights = training_data(whole, X, y, sample_weight)
+    outputs, values_at = chosen_outputs(machine, pair), values_of(machine, X, y)
+    found = None
+    for part in (part_of(machine, y, weights, column) for column in outputs):
+        is_constant = task_of(machine) == "classifier" and np.ptp(part.y[part.weights > 0]) == 0
+        if is_constant:  # a label that was never solved for
+            continue
+        # One part is enough to examine the kernel, which takes a while.
+        own = _diagnose_part(machine, X, part, values_at(part), found is None)
+        found = _joined(found, own, part, len(y), ROLES[task_of(machine)])
+    if found is None:
+        raise ValueError("That label is constant, so it has no machine to diagnose.")
+    if len(outputs) == 1:
+        values = predictor_of(fitted).apply(
+            Unchecked(X), lambda v: v[:, outputs[0]], machine.n_jobs
+        )
+        with np.errstate(invalid="ignore"):
+            found = dataclasses.replace(found, distance=values * (found.margin_width / 2))
+    advice = model_advice(fitted, task_of(machine), X, y, weights, getattr(machine, "classes_", ()))
+    return dataclasses.replace(found, advice=tuple(advice))
+
+
+def _joined(
+    earlier: Diagnosis | None, own: Diagnosis, part: Part, count: int, roles: tuple[str, ...]
+) -> Diagnosis:
+    """Add a part's diagnosis to that of the earlier parts. Each row keeps its worst figures."""
+    if earlier is None:
+        slack, distance = np.full((2, count), np.nan)
+        role = np.full(count, _OTHER_CLASS, "U13")
+        earlier = Diagnosis(0.0, 0.0, 0.0, 0.0, math.inf, slack, distance, role, own.reason)
+    rows = part.rows
+    is_worse = earlier.role[rows] == _OTHER_CLASS
+    for place, name in enumerate(roles):
+        is_worse |= (own.role == name) & np.isin(earlier.role[rows], roles[:place])
+    earlier.role[rows[is_worse]] = own.role[is_worse]
+    earlier.slack[rows] = np.fmax(earlier.slack[rows], own.slack)
+    earlier.distance[rows] = np.fmin(earlier.distance[rows], own.distance)
+    return dataclasses.replace(
+        earlier,
+        primal_objective=earlier.primal_objective + own.primal_objective,
+        dual_objective=earlier.dual_objective + own.dual_objective,
+        duality_gap=earlier.duality_gap + own.duality_gap,
+        kkt_gap=max(earlier.kkt_gap, own.kkt_gap),
+        margin_width=float(np.minimum(earlier.margin_width, own.margin_width)),
     )
-    found = _diagnose_part(model, X, part, values[part.rows], weights[part.rows])
-    slack, role = np.full(len(y), np.nan), np.full(len(y), _OTHER_CLASS, "U13")
-    slack[part.rows], role[part.rows] = found.slack, found.role
-    with np.errstate(invalid="ignore"):
-        distance = values * (found.margin_width / 2)
-    advice = tuple(model_advice(fitted, task_of(model), X, y, weights))
-    return dataclasses.replace(found, slack=slack, distance=distance, role=role, advice=advice)
 
 
 def _diagnose_part(
-    model: KernelMachine, X: MatrixLike, part: _Part, f: np.ndarray, w: np.ndarray
+    model: KernelMachine, X: MatrixLike, part: Part, f: np.ndarray, examines_kernel: bool
 ) -> Diagnosis:
-    """Diagnose a problem's own rows from their decision values and weights, but for `distance`."""
-    kind, (stated, tol, _) = task_of(model), _training_of(model)
+    """Diagnose a problem's own rows from their decision values f."""
+    w = part.weights
+    kind, (stated, tol, _) = task_of(model), training_of(model)
     intercept = model_of(model).intercept[part.column]
     if type(stated) not in _KNOWN_PRIMALS:
         raise TypeError(f"diagnose does not know the primal problem of {type(stated).__name__}.")
@@ -266,7 +243,7 @@ def _diagnose_part(
     slack, price = _slack_and_price(formulation, kind, part, f, w, intercept)
     squared_norm = float((part.coef * (f - intercept)).sum())
     dual = linear_term - squared_norm / 2
-    reason = _why_indefinite(model_of(model), X, part, squared_norm)
+    reason = _why_indefinite(model_of(model), X, part, squared_norm) if examines_kernel else None
     squared_norm = math.nan if reason else max(squared_norm, 0.0)
     primal = float(squared_norm / 2 + price)
     if math.isinf(formulation.C):
@@ -274,11 +251,13 @@ def _diagnose_part(
     role = np.array(ROLES[kind])[role_numbers(kind, part.coef != 0, is_free, part.y * f, tol)]
     width = 2 / math.sqrt(squared_norm) if squared_norm else math.inf
     gap = float(np.maximum(primal - dual, 0.0))
-    return Diagnosis(primal, dual, gap, kkt_gap, width, slack, np.empty(0), role, reason)
+    with np.errstate(invalid="ignore"):
+        distance = part.y * f * (width / 2) if kind == "classifier" else np.full(len(f), np.nan)
+    return Diagnosis(primal, dual, gap, kkt_gap, width, slack, distance, role, reason)
 
 
 def _optimality(
-    formulation: Formulation, stated: Formulation, part: _Part, f: np.ndarray, w: np.ndarray
+    formulation: Formulation, stated: Formulation, part: Part, f: np.ndarray, w: np.ndarray
 ) -> tuple[float, float, np.ndarray]:
     """Return the KKT gap, the dual's linear term t'b, and which rows have a free variable."""
     variables, starts = formulation.variables(np.arange(len(f)), part.y, w), np.zeros(1, np.int64)

@@ -26,6 +26,12 @@ def axes_or_new(ax: Axes) -> Axes:
     return pyplot.subplots(layout="constrained")[1]
 
 
+def legend_below(ax: Axes) -> None:
+    """Put the legend under the axes, where it covers no points."""
+    below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.13), "frameon": False}
+    ax.legend(fontsize="small", ncols=3, labelspacing=1, columnspacing=1, **below)
+
+
 def literal(text: object) -> str:
     """Keep matplotlib from reading a user's text as mathematics."""
     return str(text).replace("$", r"\$")

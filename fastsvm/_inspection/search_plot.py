@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsvm._inspection.heat_map import Axes, axes_or_new, draw_heat_map, literal
+from fastsvm._inspection.heat_map import Axes, axes_or_new, draw_heat_map, legend_below, literal
 from fastsvm._search.results import deciding_scores
 
 
@@ -50,8 +50,7 @@ def _draw_points(ax: Axes, search: Any, values: dict[str, list[Any]], shown: lis
     for size in sizes:
         area = areas[rows == size][0]
         ax.scatter([], [], area, "white", edgecolors="gray", label=f"{size} rows")
-    below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.13), "frameon": False}
-    ax.legend(fontsize="small", ncols=3, labelspacing=1, **below)
+    legend_below(ax)
     return ax
 
 

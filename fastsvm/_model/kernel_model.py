@@ -22,7 +22,7 @@ from fastsvm._data.matrix import (
 )
 from fastsvm._errors import warn
 from fastsvm._model.model_kernels import ModelKernel
-from fastsvm._model.pairs import dual_line, pair_map, pair_numbers
+from fastsvm._model.pairs import dual_line, own_pairs, pair_map
 from fastsvm._runtime.once import built_once
 from fastsvm._solver.formulations import Formulation
 
@@ -88,6 +88,9 @@ class KernelModel:
     libsvm: LibsvmOrigin | None = None
     #: Whether users see the vectors as an array, as they gave X, although they are held sparse.
     shows_dense: bool = False
+    #: It is set if the model was compressed. The vectors are then no training rows, and `support`
+    #: only numbers them.
+    fidelity: float | None = None
 
     @property
     def is_sparse(self) -> bool:
@@ -158,8 +161,7 @@ class KernelModel:
             yield slice(None), np.arange(len(self.intercept))
             return
         for own, members in enumerate(self.class_runs):
-            others = np.delete(np.arange(len(self.n_support)), own)
-            yield members, pair_numbers(own, others, len(self.n_support))
+            yield members, own_pairs(own, len(self.n_support))
 
     @built_once
     def hyperplanes(self) -> np.ndarray:

@@ -44,10 +44,15 @@ def class_pairs(count: int) -> np.ndarray:
     return np.array((classes[:, None] < classes).nonzero()).T
 
 
-def pair_numbers(a: np.ndarray | int, b: np.ndarray, count: int) -> np.ndarray:
+def pair_numbers(a: Any, b: Any, count: int) -> np.ndarray:
     """Return the index of each pair (a, b) among all the pairs of `count` classes."""
     first, second = np.minimum(a, b), np.maximum(a, b)
     return first * (2 * count - first - 3) // 2 + second - 1
+
+
+def own_pairs(own: int, count: int) -> np.ndarray:
+    """Return the numbers of the pairs that have the class `own`, in the order of its dual lines."""
+    return pair_numbers(own, np.delete(np.arange(count), own), count)
 
 
 def pair_map(order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -161,6 +161,23 @@ def fit_sigmoids(
     return np.where(sigmoids[:, :1] < 0, sigmoids, flat)
 
 
+def matching_sigmoids(
+    values: np.ndarray, known_values: np.ndarray, pairs: np.ndarray, known: np.ndarray
+) -> np.ndarray:
+    """Return the sigmoids of `values` that best give what the `known` ones give on `known_values`.
+
+    `pairs` has the pair of each value. A pair that has too few values keeps its sigmoid.
+    """
+    order, sizes = np.argsort(pairs, kind="stable"), np.bincount(pairs, minlength=len(known))
+    slopes, offsets = known[pairs[order]].T
+    targets = 0.5 - 0.5 * np.tanh((slopes * known_values[order] + offsets) / 2)
+    # The known sigmoid is applied first, so that the fit is of values of a moderate size.
+    logits, found = slopes * values[order] + offsets, np.zeros((len(known), 2))
+    _minimise_each(logits, targets, np.ones(len(order)), np.append(0, sizes.cumsum()), found)
+    matched = known * found[:, :1] + found * [0, 1]
+    return np.where(((sizes >= 2 * FOLDS) & (matched[:, 0] < 0))[:, None], matched, known)
+
+
 @inline
 def _coupling_matrix(first_wins: np.ndarray, Q: np.ndarray) -> None:
     """Fill the Q of `_couple`, given the probability that each pair's first class wins."""

@@ -15,6 +15,8 @@ from collections.abc import Iterator
 from fastsvm._runtime.threads import abandoning_when, checkpoint
 
 _GRACE_SECONDS = 0.4  # in which a stopped solver may bring its gradient up to date
+#: The time left is forecast only once this share of the work is done. Less says too little.
+_TELLING_SHARE = 0.04
 
 
 class Outcome(enum.IntEnum):
@@ -108,6 +110,7 @@ class Monitor:
     """What solvers consult between their bounded steps. `tol` is the user's own."""
 
     _notes: tuple[str, ...] = ()
+    _effort = _effort_done = _since = 0.0
 
     def __init__(
         self,
@@ -122,7 +125,9 @@ class Monitor:
         self.is_verbose, self._line = verbose, ProgressLine(verbose)
         self._lock = threading.Lock()
         self._done = self._total = 0
-        self._tol, self._measure, self._largest_gap = tol, measure, 0.0
+        #: For each thread, the effort of its task, its largest gap, and its last gap.
+        self._tasks: dict[int, list[float]] = {}
+        self._tol, self._measure = tol, measure
 
     @property
     def seconds(self) -> float:
@@ -152,27 +157,33 @@ class Monitor:
             return contextlib.nullcontext()
         return abandoning_when(lambda: self.seconds > limit and not compile_clock.is_running)
 
-    def expect(self, problems: int) -> None:
-        """Begin to count this many problems."""
+    def expect(self, problems: int, effort: float = 0.0) -> None:
+        """Begin to count this many problems. `effort` is their total work, in any unit."""
         self._done, self._total = 0, problems
+        self._effort, self._effort_done, self._since = effort or problems, 0.0, self.seconds
+        self._tasks.clear()
+
+    def begin(self, effort: float) -> None:
+        """Hear that this thread begins a task."""
+        if self.is_verbose:
+            self._tasks[threading.get_ident()] = [effort, 0.0, math.inf]
 
     def finish(self, problems: int = 1) -> None:
-        """Count solved problems."""
+        """Count the solved problems of this thread's task."""
         with self._lock:
             self._done += problems
+            self._effort_done += self._tasks.pop(threading.get_ident(), [problems])[0]
 
     def report(self, gap: float, support: int | None = None, last: bool = False) -> None:
         """Show where a solver stands, if it is time."""
-        if self._largest_gap < gap < math.inf:
-            self._largest_gap = gap
+        if self.is_verbose and gap < math.inf and (task := self._tasks.get(threading.get_ident())):
+            task[1:] = max(task[1], gap), gap
         if self._line.is_due(last):
             text = (
                 f"solved {self._done}/{self._total}, {self._measure} {gap:.2g} (tol {self._tol:g})"
             )
             text += "" if support is None else f", {support} support vectors"
-            self._line.show(
-                f"{text}, {self.seconds:.1f} s{'' if last else self._forecast(gap)}", last
-            )
+            self._line.show(f"{text}, {self.seconds:.1f} s{'' if last else self._forecast()}", last)
 
     def say(self, text: str) -> None:
         """Show a line that stays."""
@@ -184,11 +195,14 @@ class Monitor:
             self._notes += (text,)
             self.say(text)
 
-    def _forecast(self, gap: float) -> str:
-        """Assume that problems take equally long, and that a gap falls geometrically."""
-        share = 0.0
-        if 0 < self._tol < gap < self._largest_gap:
-            share = math.log(self._largest_gap / gap) / math.log(self._largest_gap / self._tol)
-        share = min((self._done + share) / max(self._total, 1), 1.0)
-        left = min(self.seconds * (1 / share - 1) if share else math.inf, max(self.seconds_left, 0))
+    def _forecast(self) -> str:
+        """Assume that time follows effort, and that each gap falls geometrically."""
+        done = self._effort_done
+        for effort, largest, gap in list(self._tasks.values()):
+            if 0 < self._tol < largest and gap < largest:
+                fallen = math.log(largest / max(gap, self._tol))
+                done += effort * fallen / math.log(largest / self._tol)
+        share, left = min(done / max(self._effort, 1e-300), 1.0), max(self.seconds_left, 0)
+        if share >= _TELLING_SHARE:
+            left = min(left, (self.seconds - self._since) * (1 / share - 1))
         return f", roughly {left:.0f} s left" if left < math.inf else ""

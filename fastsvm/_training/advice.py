@@ -71,8 +71,8 @@ def shortfall(
         cures.append(f"The margin vanishes at nu={margin_nu:g}: the classes overlap, so raise nu.")
     elif gap < 1e-7 or not any(cures):
         cures.append("Use a larger tol, a smaller C, or a scale that keeps the values moderate.")
-    stop = f"{name} stopped with a {measure} of {gap:.3g}"
-    return f"{stop}, short of tol={tol:g}, because {reason}. {' '.join(filter(None, cures))}"
+    stop = f"{name} stopped" + f" with a {measure} of {gap:.3g}," * bool(gap < np.inf)
+    return f"{stop} short of tol={tol:g}, because {reason}. {' '.join(filter(None, cures))}"
 
 
 def _require_attainable(spec: FitSpec, gap: float) -> None:

@@ -49,13 +49,18 @@ def fit_model(
     # 3. Choose a strategy, solve a problem for each pair of classes, and build the model.
     fit = solve_in_time(matrix, origin, builder, spec.settings, spec.forced, monitor)
     # 4. Warn if the fit fell short. With `verbose`, also say what seems wrong with the model.
-    monitor.report(fit.gap, len(fit.model.support), last=True)
+    if fit.subsample is None:
+        monitor.report(fit.gap, len(fit.model.support), last=True)
+    else:
+        monitor.say(
+            f"kept the model of a subsample of {fit.subsample[0]} rows, "
+            f"{len(fit.model.support)} support vectors, {monitor.seconds:.1f} s"
+        )
     for message, category in troubles(spec, data, fit):
         warn(message, category)
     if spec.verbose:
-        for line in model_advice(
-            fit.model, spec.task, X, *map(data.as_given, (data.y, data.weights))
-        ):
+        y, weights = data.as_given(data.y), data.as_given(data.weights)
+        for line in model_advice(fit.model, spec.task, X, y, weights, data.classes.tolist()):
             monitor.say(line)
     return data, fit, monitor.seconds
 

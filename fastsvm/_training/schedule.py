@@ -48,7 +48,8 @@ def solve_pairs(
         monitor.say(in_words(strategy, facts))
     for builder in builders:
         builder.begin(index)
-    monitor.expect(len(index.posed) * sum(builder.problem_count for builder in builders))
+    problems = len(index.posed) * sum(builder.problem_count for builder in builders)
+    monitor.expect(problems, _effort(index, index.posed) if monitor.is_verbose else 0.0)
     if not len(index.posed):
         return
     schedule = _Schedule(builders, facts, strategy, forced, monitor)
@@ -59,6 +60,16 @@ def solve_pairs(
             builders[0].count_stored_rows(strategy.stored_rows)
     else:
         schedule.solve(strategy.matrix, index.posed)
+
+
+def _effort(index: PairIndex, pairs: np.ndarray) -> float:
+    """Estimate the work of some pairs, as their rows times their support vectors.
+
+    Those are in proportion to the smaller class.
+    """
+    return float(
+        (index.row_counts[pairs] * 1.0 * index.sizes[index.sides[pairs]].min(axis=1)).sum()
+    )
 
 
 def _facts_of(
@@ -204,6 +215,8 @@ class _Schedule:
             for builder in builders:
                 builder.skip(pairs)
             return
+        if monitor.is_verbose:
+            monitor.begin(_effort(index, pairs))
         run, tall = index.run(pairs), self._strategy.sizes.tall
         if len(builders) == 1 < self._problems and not is_small and len(run.rows) >= tall:
             jobs = _solve_folds_in_turn(run, builders[0], self._new_solver(), tall)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from fastsvm._data.given import Unchecked
-from fastsvm._data.matrix import Samples
+from fastsvm._data.matrix import Samples, VectorLike
 from fastsvm._data.statistics import column_ranges
 from fastsvm._gram.blocks import gram_block
 from fastsvm._gram.formula import RATIOS, measures
 from fastsvm._gram.layout import CUSTOM, DOT
 from fastsvm._model.kernel_model import KernelModel
+from fastsvm._model.pairs import winners
 from fastsvm._model.predictor import predictor_of
 from fastsvm._training.advice import DWARFS, scaling_advice
 
@@ -31,6 +32,9 @@ _FLAT = 0.5
 #: Targets are too large if their standard deviation is over this many times C. It then takes as
 #: many support vectors to move a prediction by one standard deviation.
 _LARGE_TARGET = 10.0
+#: A class is a minority if it has at most this share of the largest class's rows. So many of its
+#: rows are tried, to see whether it is ever predicted.
+_MINORITY, _SAMPLE_MINORITY = 0.7, 500
 
 
 def _spaced(count: int, most: int) -> np.ndarray:
@@ -92,15 +96,38 @@ def _target_advice(model: KernelModel, spread: float, weight: float, is_flat: bo
     return None
 
 
+def _ignored_class_advice(
+    model: KernelModel, X: Samples, y: np.ndarray, used: np.ndarray, classes: VectorLike
+) -> str | None:
+    """Say if the rarest class is predicted for none of a sample of its own rows."""
+    sizes = np.bincount(y[used], minlength=len(classes))
+    rarest = int(sizes.argmin())
+    own = used[y[used] == rarest]
+    if len(own) > _MINORITY * sizes.max():
+        return None
+    sample = Unchecked(X[own[_spaced(len(own), _SAMPLE_MINORITY)]])
+    if rarest in predictor_of(model).apply(sample, lambda values: winners(values, len(classes)), 1):
+        return None
+    return (
+        f"The class {np.asarray(classes).tolist()[rarest]!r} has {len(own) / len(used):.1%} of the "
+        "rows, and the model never predicts it, even for those. Use class_weight='balanced' or a "
+        "larger C, and tune for a score such as 'balanced_accuracy'."
+    )
+
+
 def model_advice(
-    model: KernelModel, task: str, X: Samples, y: np.ndarray, weights: np.ndarray
+    model: KernelModel,
+    task: str,
+    X: Samples,
+    y: np.ndarray,
+    weights: np.ndarray,
+    classes: VectorLike,
 ) -> list[str]:
     """Return what seems wrong with a model of this checked training data."""
     used, found = np.flatnonzero(weights), []
     sample = X[used[np.random.default_rng(0).permutation(len(used))[:_SAMPLE_ROWS]]]
-    variation = (
-        predictor_of(model).apply(Unchecked(sample), lambda values: values, 1).std(axis=0).max()
-    )
+    values = predictor_of(model).apply(Unchecked(sample), lambda values: values, 1)
+    variation = values.std(axis=0).max()
     scale = float(y[used].std()) if task == "regressor" else 1.0
     if task == "outlier_detector":
         scale = _CONSTANT * float(np.abs(model.intercept).max())
@@ -109,4 +136,6 @@ def model_advice(
         found.append(_kernel_advice(model, X, len(used), is_flat) or _dwarfing_advice(model, X))
     if task == "regressor":
         found.append(_target_advice(model, scale, float(weights[used].mean()), is_flat))
+    if len(model.n_support) > 1:
+        found.append(_ignored_class_advice(model, X, y, used, classes))
     return [line for line in found if line]

@@ -97,6 +97,10 @@ class _Attempts:
         """Fit a subsample, or all the rows."""
         builder = ModelBuilder(self._formulation, self._subsamples.of(rows, scale))
         started = monitor.seconds
+        if rows < self.total:
+            monitor.say(
+                f"To meet max_time, a subsample of {rows} of the {self.total} rows comes next."
+            )
         solve_pairs(self._matrix, [builder], self._settings, self._forced, monitor)
         fit = builder.finish(self._origin, self._settings.tol)
         return _Attempt(fit, rows, scale, max(monitor.seconds - started, 1e-6))

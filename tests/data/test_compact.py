@@ -108,7 +108,9 @@ def test_the_training_data_is_recognised_in_either_type(layout):
 
 def test_the_variance_is_summed_in_float64():
     X = (np.random.RandomState(0).randn(700, 9) + 1e4).astype(np.float32)
-    assert mean_and_variance(matrix.Compact(X)) == pytest.approx(X.astype(float).var(), rel=1e-12)
+    assert mean_and_variance(matrix.Compact(X))[1] == pytest.approx(
+        X.astype(float).var(), rel=1e-12
+    )
 
 
 @pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])

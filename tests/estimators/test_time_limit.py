@@ -159,3 +159,24 @@ def test_many_classes_cost_no_python_each_once_the_time_is_up(seconds, monkeypat
     monkeypatch.setattr("fastsvm._solver.driver.Solver.solve_job", None)
     with pytest.warns(fastsvm.ConvergenceWarning, match="max_time"):
         fastsvm.SVC(max_time=0, max_iter=1).fit(*blobs(400, k=80))
+
+
+def test_progress_says_when_it_fits_a_subsample(clock, capsys):
+    with pytest.warns(fastsvm.ConvergenceWarning, match="random"):
+        fastsvm.SVC(max_time=5, verbose=True).fit(*blobs(16_000, 6, sep=0.3))
+    shown = capsys.readouterr().err
+    assert re.search(r"a subsample of \d+ of the 16000 rows", shown)
+    assert "kept the model of a subsample" in shown and "gap inf" not in shown
+
+
+def test_the_time_left_follows_the_work_done_and_not_the_count_of_problems(monkeypatch, capsys):
+    monkeypatch.setattr(monitor.ProgressLine, "is_due", lambda *_: True)
+    monkeypatch.setattr(monitor.Monitor, "seconds", 0.0)
+    watch = monitor.Monitor(verbose=True)
+    watch.expect(100, effort=40)
+    for effort, seconds, forecast in (1, 3.0, "3.0 s$"), (19, 10.0, "roughly 10 s left"):
+        watch.begin(effort)
+        watch.finish()
+        watch.seconds = seconds
+        watch.report(0.5)
+        assert re.search(forecast, capsys.readouterr().err.strip())

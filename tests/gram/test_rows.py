@@ -86,7 +86,7 @@ def test_queries_with_features_that_no_column_has(name, left, right):
 
 def test_a_reordered_stored_copy_names_the_same_repeats():
     X = np.random.RandomState(0).randn(20, 3)[np.arange(60) % 20]
-    source, ids = bind(K.RBF(0.2)._formula(), X, FLOAT64), np.random.RandomState(1).permutation(60)
+    source, ids = bind(K.RBF(0.2)._formula(), X, FLOAT64), np.random.default_rng(1).permutation(60)
     stored = StoredCopy(source, ids, whole_gram(source, ids, 1))
     np.testing.assert_array_equal(stored.representatives, np.arange(60) % 20)
 
@@ -129,7 +129,7 @@ def test_sparse_width_costs_no_memory():
 @pytest.mark.parametrize("X", [text_like(150, 90), np.random.RandomState(0).rand(150, 139) / 3])
 def test_an_entry_has_the_same_bits_alone_in_a_batch_and_mirrored(name, dtype, X):
     source = bind(KERNELS[name]._formula(), check_matrix(X), dtype)
-    whole, ids = whole_gram(source, np.arange(150), 1), np.random.RandomState(1).permutation(150)
+    whole, ids = whole_gram(source, np.arange(150), 1), np.random.default_rng(1).permutation(150)
     columns = source.columns(ids[:100])
     batch, alone = np.empty((2, 150 * source.depth, 128), dtype)
     layout.fill(columns.evaluator, ids, 0, 128, batch)

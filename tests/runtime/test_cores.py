@@ -75,6 +75,7 @@ def test_a_local_dask_cluster_limits_its_workers_and_not_its_parent(first, limit
     assert run_python(code, env=env).split() == [limit or "64", limit or "1"]
 
 
+@pytest.mark.skipif(os.environ.get("JOBLIB_MULTIPROCESSING") == "0", reason="joblib has no workers")
 def test_joblib_limits_its_workers():
     pytest.importorskip("joblib")
     code = f"""{CORES}

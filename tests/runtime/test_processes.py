@@ -182,6 +182,8 @@ def test_a_thousand_fits_leave_no_memory_or_threads_behind():
                 y = (rows > 0).sum(axis=1) % (2 + k % 2)
                 fastsvm.SVC(n_jobs=2, gamma=1 + k / 1e4).fit(rows, y).predict(rows)
             gc.collect()
+            # The interpreter's cache of attribute lookups holds up to 4,096 names of its choosing.
+            (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
             return sys.getallocatedblocks(), peak, threading.active_count()
         # The first thousand fill the interpreter's own caches.

@@ -269,6 +269,7 @@ def test_the_edge_of_the_grid_is_reported(capsys):
 
 
 def test_a_pipeline_on_a_dask_cluster(tmp_path):
+    pytest.importorskip("distributed")
     (tmp_path / "script.py").write_text("""
 import numpy as np, sklearn
 from dask.distributed import Client

@@ -225,6 +225,7 @@ def test_threads_and_executors_change_no_bit():
 
 
 def test_a_dask_cluster_gives_the_same_results_even_when_a_worker_dies(tmp_path):
+    pytest.importorskip("distributed")
     code = '''
         import os, sys, dask.array, numpy as np
         from dask.distributed import Client, LocalCluster

@@ -94,9 +94,35 @@ def test_a_pair_is_the_binary_machine_of_its_classes():
     assert found.primal_objective == pytest.approx(wanted.primal_objective)
     np.testing.assert_array_equal(found.role[kept], wanted.role)
     assert set(found.role[~kept]) == {"other_class"}
-    for pair in None, ("a", "a"), ("a", "z"):
+    for pair in ("a", "a"), ("a", "z"):
         with pytest.raises(ValueError, match="pair="):
             diagnose(model, X, y, pair=pair)
+
+
+def test_without_a_pair_the_objectives_are_summed_and_each_row_has_its_worst_slack():
+    X, y = blobs(90, k=3)
+    model = SVC(gamma=0.5).fit(X, y)
+    whole = diagnose(model, X, y)
+    pairs = [diagnose(model, X, y, pair=pair) for pair in [(0, 1), (0, 2), (1, 2)]]
+    assert whole.primal_objective == pytest.approx(sum(each.primal_objective for each in pairs))
+    assert whole.kkt_gap == max(each.kkt_gap for each in pairs) and whole.advice == ()
+    np.testing.assert_array_equal(whole.slack, np.nanmax([each.slack for each in pairs], axis=0))
+    np.testing.assert_array_equal(np.flatnonzero(whole.role != "outside"), np.sort(model.support_))
+
+
+@pytest.mark.parametrize("estimator", [SVC, SVR])
+def test_a_column_is_the_machine_of_that_column(estimator):
+    X, _ = blobs(80, 3)
+    Y = np.column_stack([X[:, :2] > 1, np.zeros(80)]) * 1 if estimator is SVC else X[:, :2]
+    model = estimator(tol=1e-9).fit(X, Y)
+    wanted = [diagnose(estimator(tol=1e-9).fit(X, y), X, y) for y in Y.T[:2]]
+    np.testing.assert_allclose(diagnose(model, X, Y, pair=1).slack, wanted[1].slack, atol=1e-6)
+    total = sum(each.dual_objective for each in wanted)
+    assert diagnose(model, X, Y).dual_objective == pytest.approx(total)
+    with pytest.raises(ValueError, match="number of one of y's"):
+        diagnose(model, X, Y, pair=7)
+    with pytest.raises(ValueError, match="not the training data"):
+        diagnose(model, X, Y[:, 0])
 
 
 @pytest.mark.parametrize("form", ["named", "precomputed", "function"])
