@@ -97,15 +97,26 @@ def test_only_the_assembly_and_the_choosing_places_import_a_shortcut():
 
 
 def test_tools_use_no_private_member_of_an_estimator():
-    def private(trees):
+    def private(trees, with_own=False):
         nodes = [
             node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Attribute)
         ]
-        return {node.attr for node in nodes if re.match("_[a-z]", node.attr)}
+        # A class that has no base cannot be an estimator, so its own members are harmless.
+        own = {
+            node
+            for tree in trees
+            for kind in tree.body
+            if isinstance(kind, ast.ClassDef) and not kind.bases and not with_own
+            for node in ast.walk(kind)
+            if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "self"
+        }
+        return {node.attr for node in nodes if re.match("_[a-z]", node.attr) and node not in own}
 
     def within(layers):
         return [tree for name, tree in MODULES.items() if name.split(".")[1] in layers]
 
-    members = private(within(["_estimators"])) - {"_replace", "_asdict"}
+    members = private(within(["_estimators"]), with_own=True) - {"_replace", "_asdict"}
     assert "_model" in members
-    assert not members & private(within(["_files", "_search", "_inspection", "plot", "_cli"]))
+    assert not members & private(
+        within(["_files", "_search", "_compression", "_inspection", "plot", "_cli"])
+    )

@@ -48,6 +48,16 @@ def test_links_lead_somewhere():
     assert links and not [(p, link) for p, link in links if not (PAGES[p].parent / link).exists()]
 
 
+def test_links_to_sections_name_a_heading():
+    def anchors(text):
+        headings = re.findall(r"(?m)^#+ (.*)", text)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    pattern = r"\]\((?:docs/)?(\w+\.md)?#([^)]+)"
+    links = [(to or page, part) for page in PAGES for to, part in re.findall(pattern, TEXTS[page])]
+    assert links and not [link for link in links if link[1] not in anchors(TEXTS[link[0]])]
+
+
 def test_the_architecture_explains_every_switch_and_no_other():
     switches = {*SWITCHES, *Routes._fields} - {"sizes"}
     table = TEXTS["architecture.md"].split("| Switch |")[1].split("\n\n")[0]

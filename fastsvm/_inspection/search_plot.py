@@ -46,7 +46,7 @@ def _draw_points(ax: Axes, search: Any, values: dict[str, list[Any]], shown: lis
     label = "score below the best on as many rows"
     ax.figure.colorbar(dots, ax=ax, label=label, extend="max").ax.invert_yaxis()
     best = getattr(search, "best_index_", ranks.argmin())
-    ax.scatter(x[best], y[best], 70, "red", "*", label=f"chosen, {scores[best]:.4g}")
+    ax.scatter(x[best], y[best], 70, "red", marker="*", label=f"chosen, {scores[best]:.4g}")
     for size in sizes:
         area = areas[rows == size][0]
         ax.scatter([], [], area, "white", edgecolors="gray", label=f"{size} rows")

@@ -158,7 +158,7 @@ class Predictor:
         intercept = self._model.intercept
         if len(intercept) == 1:
             # With a single row, `[None]` makes the shapes equal, which spares NumPy a broadcast.
-            return sums[:, 0] + intercept[None]
+            return sums[:, 0, :1] + intercept[None]
         if self._model.columns:
             return sums[:, 0, : len(intercept)] + intercept
         values = np.empty((len(sums), len(intercept)))

@@ -66,6 +66,12 @@ EVERYTHING = """
     from fastsvm.svmutil import svm_predict, svm_train
     svm_predict(y[:99], X[:99], svm_train(y[:99], X[:99], "-b 1"), "-b 1")
     to_sklearn(from_sklearn(to_sklearn(SVC().fit(X[:99], y[:99]))))
+    for rows in np.random.rand(600, 9), np.random.rand(600, 200) < 0.05:
+        for model in SVC(probability=True), SVR(kernel="poly"), SVC(kernel="linear"), SVC(C=3):
+            compress(model.fit(rows, np.arange(600) % 3), rows, 9).predict(rows)
+        explain(model, rows[:2], rows[:9]), AutoSearch(SVC(), cv=2).fit(rows, rows[:, 0] > 0.5)
+        for kernel in "tanimoto", "minmax", "chi2":
+            SVC(kernel=kernel).fit(rows, rows[:, :9] > 0.5).predict(rows)
 """
 COMPILES = """
     import numpy as np
@@ -87,7 +93,7 @@ def test_after_a_portable_compile_nothing_else_is_compiled(tmp_path):
     command = [sys.executable, "-m", "fastsvm", "compile", "--portable"]
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, umask=0o77)
     assert re.fullmatch(rf"\d+ functions, [\d.]+ MB, in {tmp_path}\S+ \(\d+ s\)\n", done.stdout)
-    assert "9/9" in done.stderr and "First run" not in done.stderr
+    assert "10/10" in done.stderr and "First run" not in done.stderr
     assert all(path.stat().st_mode & 0o004 for path in tmp_path.rglob("*"))
     files = stored(tmp_path)
     for path in (ROOT / "fastsvm").rglob("*.py"):

@@ -313,5 +313,7 @@ def test_a_small_text_problem_is_certified_without_recomputing(name):
     one, three = (machine(name, n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
     assert kkt_gap(one, X, y) <= 1.1e-3
     stats = one.fit_stats_
-    assert stats.kernel_evaluations == stats.cache_misses * 600 * (1 + (name == "SVR"))
+    # A classifier reads one stored triangle in place. A regressor copies rows for its variables.
+    wanted = stats.cache_misses * 1200 if name == "SVR" else 600 * 601 // 2
+    assert stats.kernel_evaluations == wanted
     np.testing.assert_array_equal(one.dual_coef_.toarray(), three.dual_coef_.toarray())
