@@ -62,6 +62,8 @@ def explanation(result: Any, row: int | None = None, ax: Axes = None) -> Axes:
     """
     if not hasattr(result, "base_values"):
         raise TypeError(f"explanation draws what explain returns, not a {type(result).__name__}.")
+    if np.ndim(result.data) != 2:
+        raise ValueError("Pass the whole result, and choose one of its rows with row=.")
     count = len(result.values)
     if row is not None and not (isinstance(row, (int, np.integer)) and -count <= row < count):
         raise ValueError(f"row must be the number of one of the {count} rows, not {row!r}.")

@@ -27,8 +27,6 @@ from fastsvm._runtime.monitor import Monitor, ProgressLine
 #: At most this many rows of X are used, and at most this many values, which take 128 MB. More rows
 #: hardly improve the result.
 _MOST_ROWS, _MOST_VALUES = 44_000, 2**24
-#: With fewer rows than this, those that are held out say too little about the fidelity.
-_FEWEST_ROWS = 20
 #: The normal equations of this many vectors take 512 MB.
 _MOST_VECTORS = 8192
 _FIDELITY = real(lambda value: 0 < value <= 1, "a number above 0 and at most 1")
@@ -46,11 +44,6 @@ def _sample(
     rows = open_rows(whole.machine, whole.features(X))
     if model.libsvm is not None:
         model, rows = model.aligned_with(rows)
-    if rows.shape[0] < _FEWEST_ROWS:
-        raise ValueError(
-            f"compress needs at least {_FEWEST_ROWS} rows like those that the model will see, and "
-            f"does best with thousands. X has {rows.shape[0]}."
-        )
     checked = rows.all_rows()
     return model, (as_csr(checked) if is_better_sparse(checked) else checked)[:]
 
@@ -68,9 +61,7 @@ def _reduced(
     line = ProgressLine(bool(machine.verbose))
     # A one-class model's intercept is what makes it say "outlier" far from all the rows.
     keeps_intercept = task_of(machine) == "outlier_detector"
-    reducer = Reducer(
-        model, teacher, rows, keeps_intercept, thread_count(machine.n_jobs), random, line
-    )
+    reducer = Reducer(model, teacher, keeps_intercept, thread_count(machine.n_jobs), random, line)
     if n_vectors is None:
         small = reducer.with_fidelity(fidelity)
         return small and teacher.calibrated(small)
@@ -90,6 +81,16 @@ def _adopt(machine: Fitted, small: KernelModel, seconds: float) -> None:
     attributes["n_features_in_"] = small.n_features
     attributes["shape_fit_"] = machine.shape_fit_[0], small.n_features
     with_model(machine, dataclasses.replace(small, kernel=model_of(machine).kernel), attributes)
+
+
+def _why_as_it_is(original: KernelModel, best: KernelModel | None, fidelity: float) -> str:
+    if best is None:
+        return f"The model has only {len(original.support)} vectors, so it is returned as it is."
+    return (
+        f"No smaller model reached a fidelity of {fidelity:g}, so the model is returned as it is. "
+        f"The best had {best.fidelity:.4g}, with {len(best.support)} of {len(original.support)} "
+        "vectors. Give more rows, a lower fidelity, or n_vectors."
+    )
 
 
 def compress(
@@ -119,10 +120,10 @@ def compress(
     -------
     fitted estimator
         It has the class of `model`, or of a search's best estimator. Its `fidelity_` is measured on
-        rows of X that were held out. For a regressor, that is R squared against the original's
-        predictions. Otherwise it is the share of equal labels, but at most 1 less a fifth of the
-        largest share that any class loses. If fewer vectors will not do, the result is a copy of
-        the original, and there is a warning.
+        rows of X that were held out. For a regressor, that is R squared against the predictions
+        of `model`. Otherwise it is the share of equal labels, unless one class loses over five
+        times the overall share of its rows: a class that loses 10% limits it to 0.98. If fewer
+        vectors will not do, the result is a copy of the original, and there is a warning.
     """
     (integer(1) | NONE).check(compress, "n_vectors", n_vectors)
     _FIDELITY.check(compress, "fidelity", fidelity)
@@ -133,14 +134,11 @@ def compress(
     if type(kernel) not in (kernels.RBF, kernels.Polynomial, kernels.Linear):
         raise ValueError(f"compress takes an RBF, polynomial or linear kernel, not {kernel!r}.")
     machine = copy.deepcopy(whole.machine)
-    if (small := _reduced(whole, X, n_vectors, fidelity, random_state)) is not None:
+    small = _reduced(whole, X, n_vectors, fidelity, random_state)
+    if small is not None and (n_vectors is not None or (small.fidelity or 0) >= fidelity):
         _adopt(machine, small, monitor.seconds)
     else:
-        goal = f"reaches a fidelity of {fidelity:g}" if n_vectors is None else "was asked for"
-        warn(
-            f"No model with fewer than its {len(original.support)} vectors {goal}, so the model is "
-            "returned as it is."
-        )
+        warn(_why_as_it_is(original, small, fidelity))
         machine.fidelity_ = original.fidelity or 1.0
     result = whole.around(machine)
     if result is not machine:

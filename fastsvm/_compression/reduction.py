@@ -89,7 +89,6 @@ class Reducer:
         self,
         model: KernelModel,
         teacher: Teacher,
-        X: Matrix,
         keeps_intercept: bool,
         threads: int,
         random: np.random.RandomState,
@@ -98,7 +97,7 @@ class Reducer:
         self._model, self._teacher, self._threads, self._line = model, teacher, threads, line
         self._keeps_intercept, self._kernel = keeps_intercept, model.kernel.parameter
         # The vectors live on the features that the rows use, and for accuracy about their mean.
-        self._origin = np.zeros(1)
+        X, self._origin = teacher.X, np.zeros(1)
         if isinstance(X, Csr):
             self._features, codes = np.unique(np.append(X.indices, 0), return_inverse=True)
             X = Csr(X.data, codes[:-1], X.indptr, (len(X), len(self._features)))
@@ -189,20 +188,24 @@ class Reducer:
         return self._as_model(found)
 
     def with_fidelity(self, fidelity: float) -> KernelModel | None:
-        """Return a model of about the fewest vectors that reach `fidelity`, or None."""
+        """Return a model of about the fewest vectors that reach `fidelity`.
+
+        If none does, return the most faithful one that was tried, or None if none could be.
+        """
         groups, taught = self._teacher.groups, len(self._teacher.taught)
         most = min(len(self._model.support) - 1, taught // 2, self.most_vectors)
         most = min(most, _MOST_SEARCHED * max(1, groups // 2))
-        count = 2 * groups
+        count, best, highest = 2 * groups, None, -math.inf
         while count <= most:
             small = self._as_model(self._grow(count, _EVALUATIONS_IN_SEARCH))
             assert small.fidelity is not None
-            if small.fidelity >= fidelity:
-                return small
-            if count == most or _is_hopeless(1 - small.fidelity, 1 - fidelity, count, most):
-                return None
+            if small.fidelity > highest:
+                best, highest = small, small.fidelity
+            is_last = count == most or _is_hopeless(1 - small.fidelity, 1 - fidelity, count, most)
+            if highest >= fidelity or is_last:
+                break
             count = min(most, math.ceil(count * _GROWTH))
-        return None
+        return best
 
 
 def _is_hopeless(misses: float, allowed: float, count: int, most: int) -> bool:

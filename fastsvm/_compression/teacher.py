@@ -8,16 +8,21 @@ from typing import Any
 import numpy as np
 
 from fastsvm._compression.objective import Lessons
+from fastsvm._data.columns import rarest_labels
 from fastsvm._data.given import Unchecked
-from fastsvm._data.matrix import Matrix
+from fastsvm._data.identity import row_hashes
+from fastsvm._data.matrix import Csr, Matrix, as_csr, as_dense, stacked
 from fastsvm._model.kernel_model import KernelModel
 from fastsvm._model.pairs import own_pairs, winners
 from fastsvm._model.predictor import predictor_of
 from fastsvm._model.probability import matching_sigmoids
 
-#: This share of the rows of each predicted class is held out to measure the fidelity, or only so
-#: many rows if that is fewer, but never less than the last share. The other rows are learnt from.
-_HELD_OUT_SHARE, _ENOUGH_HELD_OUT, _LEAST_HELD_OUT_SHARE = 0.2, 1200, 0.08
+#: Every fifth row of each predicted class is held out to measure the fidelity, and the others are
+#: learnt from. If that is more than enough rows, the period grows, up to every twelfth.
+_SHORTEST_PERIOD, _ENOUGH_HELD_OUT, _LONGEST_PERIOD = 5, 1200, 12
+#: With fewer rows than this, those that are held out say too little about the fidelity. The same
+#: goes for one class that has fewer than the second number.
+_FEWEST_ROWS, _SCARCE_ROWS = 20, 10
 #: A pair's decision value counts as sure from this size on. Where the imitation is even surer, the
 #: row keeps this share of its weight, which holds the imitation near where it is.
 _SURE, _SURER_WEIGHT = 0.7, 0.15
@@ -39,16 +44,51 @@ class Teacher:
         n_jobs: int | None,
         random: np.random.RandomState,
     ) -> None:
-        self._model, self._task, self._X, self._n_jobs = model, task, X, n_jobs
+        self._model, self._task, self._n_jobs = model, task, n_jobs
+        #: The caller's rows, and any support vectors that have been added to them.
+        self.X = X
         #: The number of classes if vectors belong to classes, and otherwise 1.
         self.groups = len(model.n_support) if len(model.n_support) > 2 else 1
         self._pairs = np.array([own_pairs(own, self.groups) for own in range(self.groups)])
         self._labels, self._values = self._answers(model, X)
-        order = random.permutation(len(X))
-        order = order[np.argsort(self._labels[order], kind="stable")]
-        share = np.clip(_ENOUGH_HELD_OUT / len(X), _LEAST_HELD_OUT_SHARE, _HELD_OUT_SHARE)
-        is_held = np.diff(np.floor(np.arange(len(X) + 1) * share + 0.5)) > 0
-        self._held, self.taught = np.sort(order[is_held]), np.sort(order[~is_held])
+        if task != "regressor":
+            self._add_rows_of_scarce_classes()
+        # A row that was learnt must not also be held out.
+        distinct = np.sort(np.unique(row_hashes(self.X), return_index=True)[1])
+        if len(distinct) < _FEWEST_ROWS:
+            raise ValueError(
+                f"compress needs at least {_FEWEST_ROWS} different rows like those that the model "
+                f"will see, and does best with thousands. X has {len(np.unique(row_hashes(X)))}."
+            )
+        self._held, self.taught = self._split(random.permutation(distinct))
+
+    def _memberships(self, labels: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Mark each row's class, or with several labels, mark the values 1 and then the 0."""
+        if self._model.columns:
+            return np.hstack([values >= 0, values < 0])
+        return labels[:, None] == np.arange(max(self.groups, 2))
+
+    def _add_rows_of_scarce_classes(self) -> None:
+        """Add the support vectors of each class that X hardly has, so that it cannot be lost."""
+        is_scarce = self._memberships(self._labels, self._values).sum(axis=0) < _SCARCE_ROWS
+        if not is_scarce.any():
+            return
+        labels, values = self._answers(self._model, vectors := self._model.vectors)
+        rows = np.flatnonzero(self._memberships(labels, values)[:, is_scarce].any(axis=1))
+        layout = as_csr if isinstance(self.X, Csr) else as_dense
+        self.X = stacked(self.X, layout(vectors[rows]))
+        self._labels = np.concatenate([self._labels, labels[rows]])
+        self._values = np.concatenate([self._values, values[rows]])
+
+    def _split(self, shuffled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows to hold out and the others. A class of two rows has one in each."""
+        has_labels = self._model.columns and self._task != "regressor"
+        strata = rarest_labels(self._values >= 0) if has_labels else self._labels
+        order = shuffled[np.argsort(strata[shuffled], kind="stable")]
+        ranks = np.arange(len(order)) - np.searchsorted(strata[order], strata[order])
+        period = np.clip(len(order) // _ENOUGH_HELD_OUT, _SHORTEST_PERIOD, _LONGEST_PERIOD)
+        is_held = ranks % period == 1
+        return np.sort(order[is_held]), np.sort(order[~is_held])
 
     def _answers(
         self, model: KernelModel, X: Matrix, labels: Any = None
@@ -80,7 +120,8 @@ class Teacher:
         width = spread / 3 if self._task == "outlier_detector" else min(spread, 1.0)
         weights = 1 / (1 + np.square(values / width))
         if self._model.columns:
-            return weights.max(axis=1, keepdims=True)
+            shares = np.where(values >= 0, (values >= 0).mean(axis=0), (values < 0).mean(axis=0))
+            return (weights / np.sqrt(shares)).max(axis=1, keepdims=True)
         return weights / np.sqrt(np.bincount(self._labels)[self._labels, None] / len(values))
 
     def lessons(self, X: Matrix) -> list[Lessons]:
@@ -123,24 +164,23 @@ class Teacher:
 
     def fidelity(self, small: KernelModel) -> float:
         """Return how well `small` agrees with the model on the held-out rows."""
-        labels, values = self._answers(small, self._X[self._held])
+        labels, values = self._answers(small, self.X[self._held])
         wanted, wanted_values = self._labels[self._held], self._values[self._held]
         if self._task == "regressor":
             errors = np.square(values - wanted_values).mean(axis=0)
             rounding = 1e-24 * np.square(wanted_values).mean(axis=0)
             spreads = np.maximum(wanted_values.var(axis=0), rounding)
             return float(1 - (errors / (spreads + 1e-300)).max())
-        if small.columns:
-            labels, wanted = ((each >= 0).ravel() * 1 for each in (values, wanted_values))
-        is_changed = labels != wanted
-        by_class = np.bincount(wanted, is_changed) / np.maximum(np.bincount(wanted), 1)
-        return float(1 - max(is_changed.mean(), by_class.max() / _CLASS_ALLOWANCE))
+        members = self._memberships(wanted, wanted_values)
+        lost = (members & ~self._memberships(labels, values)).sum(axis=0)
+        by_class = lost / np.maximum(members.sum(axis=0), 1)
+        return float(1 - max(lost.sum() / members.sum(), by_class.max() / _CLASS_ALLOWANCE))
 
     def calibrated(self, small: KernelModel) -> KernelModel:
         """Give `small` the sigmoids that best match the model's probabilities."""
         if (sigmoids := self._model.sigmoids) is None:
             return small
-        values = self._answers(small, self._X, self._labels)[1]
+        values = self._answers(small, self.X, self._labels)[1]
         outputs = np.broadcast_to(np.arange(values.shape[1]), values.shape)
         if self.groups > 1:
             outputs = self._pairs[self._labels]

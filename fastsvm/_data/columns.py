@@ -105,3 +105,16 @@ def label_weights(class_weight: ClassWeight, totals: np.ndarray) -> np.ndarray:
 def constant_signs(totals: np.ndarray) -> np.ndarray:
     """Return +1 for a label that is always set, -1 for one that never is, and otherwise 0."""
     return (totals[:, 0] == 0) * (totals[:, 1] > 0) * 1.0 - (totals[:, 1] == 0)
+
+
+def minorities(Y: np.ndarray) -> np.ndarray:
+    """Mark where each column of a 0/1 matrix has its rarer value."""
+    return (Y > 0) != ((Y > 0).mean(axis=0) > 0.5)
+
+
+def rarest_labels(Y: np.ndarray) -> np.ndarray:
+    """Number the rows of a 0/1 matrix by their rarest minority, to stratify a sample by it."""
+    is_minor = minorities(Y)
+    order = np.argsort(is_minor.sum(axis=0), kind="stable")
+    places = np.where(is_minor.any(axis=1), is_minor[:, order].argmax(axis=1), -1)
+    return np.unique(places, return_inverse=True)[1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,13 +15,21 @@ from fastsvm._errors import DataConversionWarning, warn
 
 ClassWeight: TypeAlias = Mapping[Any, float] | str | None
 
+_SETS_OF_LABELS = (
+    "Unknown label type: a row of y holds a collection instead of one value. To turn sets of "
+    "labels into a 0/1 matrix, use scikit-learn's MultiLabelBinarizer."
+)
+
 
 def check_vector(y: VectorLike, count: int) -> np.ndarray:
     """Return `y` as an array with one item for each of `count` rows."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     require_unmasked(y, "y")
-    given, y = y, np.asarray(densified(y))
+    try:
+        given, y = y, np.asarray(densified(y))
+    except ValueError:  # its rows have different lengths
+        raise ValueError(_SETS_OF_LABELS) from None
     if y.dtype.kind in "US" and isinstance(given, (list, tuple)):  # NumPy has made text of it all
         require_labels(np.array(given, object).ravel(), must_be_whole=False)
     if y.ndim == 2 and y.shape[1] == 1:
@@ -42,7 +50,8 @@ def check_targets(y: VectorLike, count: int) -> np.ndarray:
     return finite_vector(check_vector(y, count), "y")
 
 
-def _is_missing(label: object) -> bool:
+def is_missing(label: object) -> bool:
+    """Whether a value is None, or any spelling of NaN."""
     try:
         return label is None or bool(label != label)
     except (TypeError, ArithmeticError):  # pandas's NA and a signalling NaN cannot be compared
@@ -55,7 +64,9 @@ def require_labels(y: np.ndarray, must_be_whole: bool = True) -> None:
         labels = y.tolist()
         if set(map(type, labels)) <= {str, int, bool}:
             return
-        missing = [row for row, label in enumerate(labels) if _is_missing(label)]
+        if any(isinstance(label, (Set, Mapping, list, tuple, np.ndarray)) for label in labels):
+            raise ValueError(_SETS_OF_LABELS)
+        missing = [row for row, label in enumerate(labels) if is_missing(label)]
         is_number = [
             isinstance(label, numbers.Number) and not isinstance(label, numbers.Integral)
             for label in labels

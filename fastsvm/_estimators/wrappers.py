@@ -14,6 +14,8 @@ from fastsvm._errors import NotFittedError, compatible
 from fastsvm._estimators.base import Estimator, Fitted
 from fastsvm._estimators.kernel_machine import KernelMachine
 
+_SIGNS_OF_A_SEARCH = "best_estimator_", "param_grid", "param_distributions"
+
 
 def is_sklearn(estimator: object, module: str, name: str) -> bool:
     """Whether it is an instance of this class of scikit-learn's."""
@@ -105,7 +107,7 @@ def unwrap(model: Any, tool: str, needs_kernel: bool = True) -> Unwrapped:
     """
     wrappers = []
     while not isinstance(model, Estimator):
-        is_search = hasattr(model, "refit") and hasattr(model, "estimator")
+        is_search = any(hasattr(model, name) for name in _SIGNS_OF_A_SEARCH)
         if not (is_search or is_pipeline(model) or transforms_target(model)):
             break
         wrappers += [] if is_search else [model]
@@ -118,7 +120,7 @@ def unwrap(model: Any, tool: str, needs_kernel: bool = True) -> Unwrapped:
         raise TypeError(
             f"{tool} needs one of fastsvm's {'kernel machines' if needs_kernel else 'estimators'}, "
             f"not {type(model).__name__}. It may end a Pipeline, a TransformedTargetRegressor or a "
-            "search."
+            "search." + " Pass this one's estimator_ instead." * hasattr(model, "estimator_")
         )
     model._require_fitted()
     return Unwrapped(model, wrappers)

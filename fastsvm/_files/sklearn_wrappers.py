@@ -47,6 +47,20 @@ def from_wrapper(wrapper: Any, convert: Callable[[Any], Fitted]) -> Fitted:
     return copy.deepcopy(joint)
 
 
+def _constant_classifier(label: np.ndarray, width: int) -> Any:
+    """Return a true classifier that always predicts `label`.
+
+    If its first model is not one, `OneVsRestClassifier` cuts every decision value at 0.5, not at 0.
+    """
+    from sklearn.linear_model import LogisticRegression
+
+    model = LogisticRegression()
+    model.y_, model.classes_, model.n_features_in_ = label, np.arange(2), width
+    # A logit of 40 is a probability of 1, to the last bit.
+    model.coef_, model.intercept_ = np.zeros((1, width)), np.where(label, 40.0, -40.0)
+    return model
+
+
 def to_wrapper(ours: Fitted, convert: Callable[[Fitted], Any]) -> Any:
     """Return a wrapper of the models that `convert` makes of an estimator's columns."""
     from sklearn.base import clone
@@ -55,19 +69,24 @@ def to_wrapper(ours: Fitted, convert: Callable[[Fitted], Any]) -> Any:
     from sklearn.preprocessing import LabelBinarizer
 
     parts = split_columns(ours)
-    models = [convert(part) for part in parts]
     if task_of(ours) == "regressor":
+        models = [convert(part) for part in parts]
         wrapper = MultiOutputRegressor(clone(models[0]))
     else:
-        wrapper = OneVsRestClassifier(clone(models[0]))
-        wrapper.label_binarizer_ = LabelBinarizer(sparse_output=True).fit(
-            np.eye(len(parts), dtype=int)
-        )
+        row = np.zeros((1, ours.n_features_in_))
+        models = [
+            _ConstantPredictor().fit(row, (part.intercept_ >= 0) * 1)
+            if hasattr(part, "n_support_") and not part.n_support_.any()
+            else convert(part)
+            for part in parts
+        ]
+        fitted = [model for model in models if not isinstance(model, _ConstantPredictor)]
+        wrapper = OneVsRestClassifier(clone(fitted[0] if fitted else convert(parts[0])))
+        if isinstance(models[0], _ConstantPredictor):
+            models[0] = _constant_classifier(models[0].y_, ours.n_features_in_)
+        one_of_each = np.eye(len(parts), dtype=int)
+        wrapper.label_binarizer_ = LabelBinarizer(sparse_output=True).fit(one_of_each)
         wrapper.classes_ = wrapper.label_binarizer_.classes_
-        for k, part in enumerate(parts):
-            if hasattr(part, "n_support_") and not part.n_support_.any():
-                row, constant = np.zeros((1, ours.n_features_in_)), part.intercept_ >= 0
-                models[k] = _ConstantPredictor().fit(row, constant * 1)
     wrapper.estimators_ = models
     _copy_input_attributes(ours, wrapper)
     return wrapper

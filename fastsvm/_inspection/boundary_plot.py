@@ -151,6 +151,8 @@ def _draw_tube(scene: _Scene, y: np.ndarray) -> None:
 
 def draw_boundary(whole: Unwrapped, X: MatrixLike, y: VectorLike, ax: Axes) -> Axes:
     """Check that a machine can be drawn, and draw it."""
+    if whole.wrappers and any(isinstance(value, str) for value in np.asarray(X).flat):
+        raise ValueError("boundary draws only columns of numbers, and X has one of text.")
     machine, kind, given = whole.machine, task_of(whole.machine), check_matrix(X).shape[1]
     width = 1 if kind == "regressor" else 2
     if model_of(machine).kernel.is_pairwise:

@@ -146,7 +146,7 @@ def explain(model: Fitted, X: MatrixLike, background: MatrixLike) -> Any:
         It is a `shap.Explanation` if shap has been imported. In any case it has these attributes.
 
         values : ndarray of shape (n_samples, n_features) or (n_samples, n_features, n_outputs)
-            The outputs are a kernel machine's pairs of classes, `LinearSVC`'s classes, or the
+            The outputs are the pairs of classes, or `LinearSVC`'s classes, or the
             columns of y. A pair's value is positive for the class that is named first.
         base_values : ndarray of shape (n_samples,) or (n_samples, n_outputs)
             The mean output on the background. With a row's values, it sums to that row's output.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsvm._inspection.heat_map import Axes, literal
+from fastsvm._inspection.heat_map import Axes, legend_below, literal
 
 #: With more features or outputs than these, their names could no longer be read.
 _MOST_FEATURES, _MOST_OUTPUTS = 15, 20
@@ -15,6 +15,11 @@ _RAISES, _LOWERS = "#d6404e", "#2f7fc1"
 
 def _leading(sizes: np.ndarray, most: int) -> np.ndarray:
     return np.argsort(-sizes, kind="stable")[:most]
+
+
+def _number(value: float, sign: str = "") -> str:
+    """Write about three digits, but a price or a count in full."""
+    return f"{value:{sign},.0f}" if 100 <= abs(value) < 1e9 else f"{value:{sign}.3g}"
 
 
 def _label_features(ax: Axes, labels: list[str]) -> None:
@@ -26,21 +31,22 @@ def _draw_row(ax: Axes, result: Any, row: int) -> None:
     """Draw the steps that lead from the base value, at the bottom, to the row's output."""
     values, base = result.values[row], float(result.base_values[row])
     shown = _leading(np.abs(values), _MOST_FEATURES)
-    labels = [f"{result.feature_names[j]} = {result.data[row, j]:.4g}" for j in shown]
+    labels = [f"{result.feature_names[j]} = {_number(result.data[row, j])}" for j in shown]
     steps = values[shown]
     if len(shown) < len(values):
         labels.append(f"{len(values) - len(shown)} other features")
         steps = np.append(steps, values.sum() - steps.sum())
     output = base + steps.sum()
     colours = np.where(steps > 0, _RAISES, _LOWERS)
-    bars = ax.barh(range(len(steps)), steps, left=output - steps.cumsum(), color=colours)
-    ax.bar_label(bars, [f"{step:+.3g}" for step in steps], padding=3, fontsize="small")
-    ax.axvline(base, color="gray", linestyle="dotted", label=f"base value, {base:.4g}")
-    ax.axvline(output, color="black", linewidth=0.8, label=f"output, {output:.4g}")
+    ax.barh(range(len(steps)), steps, left=output - steps.cumsum(), color=colours)
+    beside = ax.secondary_yaxis("right")
+    beside.set_ticks(range(len(steps)), [_number(step, "+") for step in steps])
+    ax.axvline(base, color="gray", linestyle="dotted", label=f"base value, {_number(base)}")
+    ax.axvline(output, color="black", linewidth=0.8, label=f"output, {_number(output)}")
     ax.use_sticky_edges = False
-    ax.margins(x=0.15)
+    ax.locator_params(axis="x", nbins=4)
     ax.set_xlabel(f"the model's output for row {row}")
-    ax.legend(fontsize="small")
+    legend_below(ax)
     _label_features(ax, labels)
 
 
@@ -61,6 +67,7 @@ def _draw_summary(ax: Axes, result: Any) -> None:
     bar.set_ticks([0, 1], labels=["low", "high"])
     ax.axvline(0, color="gray", linewidth=0.8, zorder=0)
     ax.set_xlabel("what the feature adds to the output")
+    ax.locator_params(axis="x", nbins=5)
     _label_features(ax, [result.feature_names[j] for j in shown])
 
 
@@ -73,6 +80,8 @@ def _draw_outputs(ax: Axes, result: Any, row: int | None) -> None:
     style = {"cmap": "Reds", "vmin": 0} if row is None else {"cmap": "RdBu_r", "vmin": -most}
     image = ax.imshow(cells[np.ix_(features, outputs)], aspect="auto", vmax=most, **style)
     label = "mean size of what the feature adds" if row is None else f"what it adds for row {row}"
+    if row is not None and " vs " in result.output_names[0]:
+        label += "\n(red favours the class that is named first)"
     ax.figure.colorbar(image, ax=ax, label=label)
     names = [literal(result.output_names[k]) for k in outputs]
     ax.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")

@@ -43,7 +43,7 @@ def _draw_points(ax: Axes, search: Any, values: dict[str, list[Any]], shown: lis
     norm = PowerNorm(0.5, 0, np.nanquantile(behind[drawn], 0.8) or 1)
     style = {"cmap": "viridis_r", "norm": norm, "edgecolors": "gray", "linewidths": 0.5}
     dots = ax.scatter(*zip(*best_at), areas[drawn], behind[drawn], **style)
-    label = "score below the best on as many rows"
+    label = "score's shortfall from the best at that sample size"
     ax.figure.colorbar(dots, ax=ax, label=label, extend="max").ax.invert_yaxis()
     best = getattr(search, "best_index_", ranks.argmin())
     ax.scatter(x[best], y[best], 70, "red", marker="*", label=f"chosen, {scores[best]:.4g}")

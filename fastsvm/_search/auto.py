@@ -1,4 +1,4 @@
-"""`AutoSearch`."""
+"""`AutoSearch`: its folds, its time limit and its results. `climb` has its method."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fastsvm._data.columns import check_label_columns, rarest_labels
 from fastsvm._data.matrix import MatrixLike, VectorLike
 from fastsvm._errors import FitFailedWarning, warn
 from fastsvm._estimators.base import Fitted
@@ -20,7 +21,7 @@ from fastsvm._runtime.monitor import Monitor
 from fastsvm._search.base import Findings, Search, is_pairwise
 from fastsvm._search.candidates import draw_seeds
 from fastsvm._search.climb import Climber, Point, rungs_of
-from fastsvm._search.folds import Split, in_sampling_order, make_splits, shuffled_splits, strata
+from fastsvm._search.folds import Split, in_sampling_order, make_splits, shuffled_splits
 from fastsvm._search.metadata import Routed
 from fastsvm._search.results import (
     deciding_scores,
@@ -48,7 +49,7 @@ def _spaces(
     spaces = []
     for estimator, (fixed, given) in zip(estimators, choices):
         try:
-            spaces.append(space_of(estimator, fixed, given, raw.training(rows)))
+            spaces.append(space_of(estimator, fixed, given, raw, rows))
         except (ValueError, TypeError):
             if len(estimators) == 1:
                 raise
@@ -138,6 +139,11 @@ class AutoSearch(Search):
     def _has_own_folds(self) -> bool:
         return self.cv is None or isinstance(self.cv, (int, np.integer))
 
+    def _strata(self, kind: str, y: VectorLike, count: int) -> np.ndarray:
+        if kind == "classifier" and np.ndim(y) == 2:
+            return rarest_labels(check_label_columns(y, count))
+        return super()._strata(kind, y, count)
+
     def _splits(
         self, X: MatrixLike, y: VectorLike, routed: Routed, codes: np.ndarray
     ) -> list[Split]:
@@ -161,13 +167,10 @@ class AutoSearch(Search):
             )
         study = self._study(estimators, X, y, routed)._replace(is_quiet=True)
         assert study.y is not None
-        classes = 1 + int(strata(self._kind_of(estimators), study.y, len(study.y)).max())
+        classes = 1 + int(self._strata(self._kind_of(estimators), study.y, len(study.y)).max())
         rungs = rungs_of(study.splits, classes, uses_all_splits=self.cv is not None)
-        raw, measured = (
-            Raw(X, y, routed.fit, is_pairwise(estimators[0])),
-            rungs[0].of(study.splits)[0][0],
-        )
-        spaces = _spaces(estimators, choices, raw, measured)
+        raw = Raw(X, y, routed.fit, is_pairwise(estimators[0]))
+        spaces = _spaces(estimators, choices, raw, rungs[0].of(study.splits)[0][0])
         with running(study, self.executor) as run:
             climber = self._climber(spaces, run, rungs[0], monitor)
             climber.search(rungs, lambda rung: self._take_stock(climber, rung, study, monitor))

@@ -104,6 +104,10 @@ class Search(Joinable):
     def _explore(self, X: MatrixLike, y: VectorLike, routed: Routed) -> Findings:
         raise NotImplementedError
 
+    def _strata(self, kind: str, y: VectorLike, count: int) -> np.ndarray:
+        """Number the rows by what the folds should have equal shares of."""
+        return strata(kind, y, count)
+
     def _splits(
         self, X: MatrixLike, y: VectorLike, routed: Routed, codes: np.ndarray
     ) -> list[Split]:
@@ -158,7 +162,15 @@ class Search(Joinable):
         return self
 
     def _estimator_for(self, candidate: Parameters) -> Fitted:
-        return clone(self.estimator).set_params(**clone(candidate))
+        estimator = clone(self.estimator)
+        known = estimator.get_params()
+        for name in candidate.keys() - known.keys():
+            if nested := [key for key in known if key.endswith(f"__{name}")]:
+                raise ValueError(
+                    f"Invalid parameter {name!r} for this {type(estimator).__name__}. A step's "
+                    f"parameter begins with the step's name, as in {nested[0]!r}."
+                )
+        return estimator.set_params(**clone(candidate))
 
     def _kind_of(self, estimators: list[Fitted]) -> str:
         """Return the task of the first estimator that holds one of ours."""
@@ -229,7 +241,7 @@ class Search(Joinable):
         is_ours = judge.only_predicts and type(first).__module__ == "fastsvm"
         if checked is not None and hasattr(type(X), "iloc") and not (is_ours or raw.is_pairwise):
             judge.frame = X
-        codes = strata(kind, judge.y, count)
+        codes = self._strata(kind, judge.y, count)
         weights = routed.fit.get("sample_weight") if checked is not None else None
         return Study(
             X=checked,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastsvm._data.matrix import MatrixLike, VectorLike
-from fastsvm._data.targets import check_labels, check_vector, check_weights
+from fastsvm._data.targets import check_labels, check_weights, is_missing
 from fastsvm._errors import warn
 from fastsvm._model.probability import stratified_folds
 
@@ -85,6 +85,18 @@ def make_splits(
     return splits
 
 
+def _group_numbers(groups: VectorLike, count: int) -> np.ndarray:
+    if np.shape(groups) not in ((count,), (count, 1)):
+        raise ValueError(
+            f"groups must have a value for each of the {count} rows, but its shape is "
+            f"{np.shape(groups)}. Pass a column itself, and not its name."
+        )
+    groups = np.ravel(groups)
+    if missing := [row for row, group in enumerate(groups.tolist()) if is_missing(group)]:
+        raise ValueError(f"groups has no value for row {missing[0]}. Give every row a group.")
+    return np.unique(groups, return_inverse=True)[1]
+
+
 def _group_folds(
     groups: np.ndarray, codes: np.ndarray, count: int, random: np.random.RandomState
 ) -> np.ndarray:
@@ -116,7 +128,7 @@ def shuffled_splits(
         folds = stratified_folds(codes, random, count).astype(np.int64)
         folds[sizes[codes] == 1] = -1  # a class's only row cannot be held out
         return [split for split in splits_of(folds, count) if len(split[1])]
-    groups = np.unique(check_vector(groups, len(codes)), return_inverse=True)[1]
+    groups = _group_numbers(groups, len(codes))
     count = count if cv else min(count, groups.max() + 1)
     if not 2 <= count <= groups.max() + 1:
         raise ValueError(f"There are {groups.max() + 1} groups, too few for {max(count, 2)} folds.")

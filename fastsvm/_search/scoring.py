@@ -75,7 +75,10 @@ def _roc_auc(model: Fitted, X: MatrixLike, y: VectorLike, weights: VectorLike) -
 
 def _area(values: np.ndarray, is_positive: np.ndarray, weights: VectorLike) -> float:
     if values.ndim != 1 or is_positive.all() or not is_positive.any():
-        raise ValueError("roc_auc needs exactly two classes, in the model and in each test fold.")
+        raise ValueError(
+            "roc_auc needs exactly two classes, in the model and in each test fold. For more "
+            "classes, try 'balanced_accuracy', or 'roc_auc_ovr' with probability=True."
+        )
     ranks, weights = np.unique(values, return_inverse=True)[1], check_weights(weights, len(values))
     positive, negative = (
         np.bincount(ranks, weights * side) for side in (is_positive, ~is_positive)
@@ -153,7 +156,10 @@ def _resolve_scorer(scoring: Any, estimator: Fitted, kind: str) -> Scorer:
 
             if scoring in get_scorer_names():
                 return partial(_users_score, get_scorer(scoring))
-    raise ValueError(f"scoring must be a callable or one of {sorted(_NAMED)}, not {scoring!r}.")
+    raise ValueError(
+        f"scoring must be a callable or the name of a score, not {scoring!r}. The names are "
+        f"{sorted(_NAMED)}, and those of sklearn.metrics.get_scorer_names()."
+    )
 
 
 def _named_scorers(scoring: Any, estimator: Fitted, kind: str) -> dict[str, Scorer]:

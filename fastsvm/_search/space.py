@@ -15,10 +15,10 @@ import numpy as np
 
 from fastsvm import kernels
 from fastsvm._data.checks import check_matrix, densified
-from fastsvm._data.given import as_argument
+from fastsvm._data.given import Given, as_argument
 from fastsvm._data.matrix import MatrixLike, VectorLike, as_dense
 from fastsvm._data.statistics import total_variance
-from fastsvm._data.targets import check_weights
+from fastsvm._data.targets import check_weights, class_weights
 from fastsvm._estimators.base import Fitted, own_parameters
 from fastsvm._estimators.kernel_machine import KernelMachine, spec_of, task_of
 from fastsvm._estimators.wrappers import machines_in
@@ -202,20 +202,17 @@ def _kernel_scales(machine: Fitted, X: MatrixLike) -> tuple[list[Axis], float]:
     return axes, abs(float(gram.diagonal().mean() - gram.mean()))
 
 
-def _nu_axis(machine: Fitted, y: np.ndarray, weights: np.ndarray) -> Axis:
-    """Return the values of nu, none of which is above the largest that is feasible."""
-    if task_of(machine) == "regressor":
-        return Axis("nu", 0.5, (0,), least=-1)
-    columns = y.reshape(len(y), -1).T
-    largest = 1.0
-    for labels in columns:
-        codes = np.unique(labels, return_inverse=True)[1]
-        totals = np.bincount(codes, weights)
-        if machine.class_weight == "balanced":
-            totals = totals / np.bincount(codes)
-        totals = totals[totals > 0]
-        largest = min(largest, 2 * totals.min() / (totals.min() + totals.max()))
-    return Axis("nu", 0.9 * largest, _SCANS["nu"], least=0)
+def _largest_nu(machine: Fitted, _: Any, y: Any, weights: Any) -> float:
+    """Return the largest nu that is feasible for a classifier of these labels."""
+    y, largest = np.asarray(densified(y)), 1.0
+    weights = check_weights(weights, len(y))
+    for labels in y[weights > 0].reshape(np.count_nonzero(weights), -1).T:
+        classes, codes = np.unique(labels, return_inverse=True)
+        if len(classes) > 1:
+            factors = class_weights(machine.class_weight, classes, np.bincount(codes))
+            totals = (np.bincount(codes, weights[weights > 0]) * factors)[factors > 0]
+            largest = min(largest, 2 * totals.min() / (totals.min() + totals.max()))
+    return largest
 
 
 def _axes_of(
@@ -244,17 +241,26 @@ def _axes_of(
         axes.insert(0, Axis("C", price / float(weights[weights > 0].mean()), scan))
     if "epsilon" in own:
         axes.append(Axis("epsilon", spread / 10, _SCANS["epsilon"]))
-    if "nu" in own:
-        axes.append(_nu_axis(machine, y, weights))
+    if "nu" in own and task_of(machine) == "regressor":
+        axes.append(Axis("nu", 0.5, (0,), least=-1))
     return axes, fixed, rough | {"verbose": False}
 
 
-def space_of(estimator: Fitted, fixed: Parameters, given: list[Axis], training: Raw) -> Space:
+def space_of(
+    estimator: Fitted, fixed: Parameters, given: list[Axis], raw: Raw, rows: np.ndarray
+) -> Space:
     """Measure some training rows, and return the space of an estimator that has `fixed`."""
     axes, rough, derived = dict[str, Axis](), Parameters(), Parameters()
     for prefix, machine in machines_in(estimator).items():
-        seen = _input_of(estimator, prefix, machine, training)
+        seen = _input_of(estimator, prefix, machine, raw.training(rows))
         own_axes, own_fixed, own_rough = _axes_of(machine, *seen)
+        if "nu" in own_parameters(type(machine)) and task_of(machine) == "classifier":
+            # The last fit has all the rows, whose classes can be less balanced than a sample's.
+            whole = _input_of(
+                estimator, prefix, machine, raw.training(np.arange(len(Given(raw.X))))
+            )
+            largest = min(_largest_nu(machine, *seen), _largest_nu(machine, *whole))
+            own_axes.append(Axis("nu", 0.9 * largest, _SCANS["nu"], least=0))
         axes |= {prefix + axis.name: axis._replace(name=prefix + axis.name) for axis in own_axes}
         derived |= {prefix + name: value for name, value in own_fixed.items()}
         rough |= {prefix + name: value for name, value in own_rough.items()}

@@ -224,3 +224,24 @@ def test_lists_as_people_type_them():
             fastsvm.load_svmlight_file(io.BytesIO(b"0 1:1\n" + line), multilabel=True)
     with pytest.raises(ValueError, match="multilabel=True"):
         fastsvm.load_svmlight_file(io.BytesIO(b"0,1 1:1\n"))
+
+
+@pytest.mark.parametrize("name", ["SVC", "NuSVC", "LinearSVC", "PrimalSVC"])
+@pytest.mark.parametrize("collection", [set, frozenset, list, tuple, dict.fromkeys, np.array])
+def test_collections_of_tags_are_refused_with_their_cure(name, collection):
+    tags = [collection(list(word)) for word in ["a", "ab", "b", "abc"] * 5]
+    for y in tags, np.fromiter(tags, object), tags[1:] + tags[:1]:
+        with pytest.raises(ValueError, match="MultiLabelBinarizer"):
+            getattr(fastsvm, name)().fit(np.eye(20), y)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", lambda A, B: A @ B.T])
+@pytest.mark.parametrize("constant", [0, 1])
+def test_a_first_label_that_is_constant_converts(kernel, constant):
+    pytest.importorskip("sklearn")
+    X = np.random.RandomState(0).randn(30, 2)
+    model = fastsvm.SVC(kernel=kernel).fit(X, np.c_[np.full(30, constant), X > 0])
+    converted = fastsvm.to_sklearn(model)
+    np.testing.assert_array_equal(converted.predict(X), model.predict(X))
+    if kernel == "rbf":
+        np.testing.assert_array_equal(fastsvm.from_sklearn(converted).predict(X), model.predict(X))

@@ -253,3 +253,28 @@ def test_the_command_line_prints_flags_that_train_takes(flags, tmp_path, capsys,
     assert (float(last[-1]) < 0.01 and last[0] == "8") if flags else float(last[-1]) > 95
     assert "rows=320" in (tmp_path / "data.out").read_text() and (tmp_path / "map.png").exists()
     assert not main(["train", *flags[:2], *words[1:-1], "-q", "data"])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_rare_label_is_in_every_fold(seed):
+    X = np.random.RandomState(seed).randn(3000, 3)
+    Y = np.column_stack([X[:, 0] > 0, X[:, 1] >= np.sort(X[:, 1])[-8]])
+    assert AutoSearch(fastsvm.SVC(), scoring="roc_auc").fit(X, Y).best_score_ > 0.95
+
+
+@pytest.mark.filterwarnings("ignore::fastsvm.ConvergenceWarning")
+@pytest.mark.parametrize(("rare", "class_weight"), [(1, None), (8, None), (0, {0: 20})])
+def test_nu_is_feasible_on_all_the_rows(rare, class_weight):
+    X = np.random.RandomState(0).randn(3000, 3)
+    y = np.where(np.arange(3000) < rare, 2, X[:, 0] > 0)
+    search = AutoSearch(fastsvm.NuSVC(class_weight=class_weight)).fit(X, y)
+    assert search.score(X, y) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [("town", "not its name"), ([1, 2], "each of the 40 rows"), (["a", None] * 20, "for row 1")],
+)
+def test_bad_groups_are_named(groups, message):
+    with pytest.raises(ValueError, match=f"groups .*{message}"):
+        AutoSearch(fastsvm.SVC()).fit(np.eye(40), np.arange(40) % 2, groups=groups)

@@ -116,6 +116,31 @@ def test_the_minority_is_kept(estimator):
     assert np.mean(small.predict(rows)[is_rare] == wanted[is_rare]) > 0.85
 
 
+@pytest.mark.filterwarnings("ignore:No smaller model")
+def test_one_rare_label_among_many_is_kept():
+    X, rows = table(3000)[0], table(20_000, seed=3)[0]
+    is_rare = np.hypot(X[:, 2] - 1, X[:, 3] - 1) < 0.42
+    model = SVC(C=10).fit(X, np.column_stack([X[:, :1] > np.linspace(-0.5, 0.5, 20), is_rare]))
+    wanted, found = model.predict(rows)[:, -1], compress(model, X).predict(rows)[:, -1]
+    assert 0.01 < wanted.mean() < 0.04 and found[wanted == 1].mean() > 0.85
+
+
+@pytest.mark.filterwarnings("ignore:No smaller model")
+@pytest.mark.parametrize("rows_left", [0, 2])
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+def test_a_class_that_the_rows_hardly_have_is_kept(rows_left, layout):
+    model, _ = fitted("SVC", 4)
+    is_last = model.predict(NEW) == 3
+    small = compress(model, layout(np.vstack([NEW[~is_last], NEW[is_last][:rows_left]])))
+    assert np.mean(small.predict(NEW[is_last]) == 3) > 0.9
+
+
+def test_copies_of_the_rows_that_were_learnt_do_not_raise_the_fidelity():
+    model, X = fitted("SVR", gamma=1.0)
+    once, repeated = (compress(model, np.tile(X[:60], (n, 1)), 40) for n in (1, 10))
+    assert repeated.fidelity_ == pytest.approx(once.fidelity_, abs=0.1) and once.fidelity_ < 0.9
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 def test_probabilities_stay_calibrated(classes):
     model, X = fitted("SVC", classes, probability=True, random_state=0)
@@ -199,15 +224,16 @@ def test_a_verbose_model_shows_the_progress(capsys):
         ({"n_vectors": 0}, "n_vectors"),
         ({"n_vectors": 2}, "from 3 to .* Each class needs a vector"),
         ({"fidelity": 99}, "fidelity"),
-        ({"X": NEW[:5]}, "at least 20 rows"),
+        ({"X": NEW[:5].repeat(9, axis=0)}, "20 different rows.* has 5"),
         ({"X": NEW[:, :3]}, "3 features"),
         ({"X": NEW * np.nan}, "NaN"),
         ({"model": SVC()}, "not fitted"),
     ],
 )
 def test_bad_arguments_are_named(arguments, message):
+    model = fitted("SVR" if "different" in message else "SVC", 3)[0]
     with pytest.raises(ValueError, match=message):
-        compress(**{"model": fitted("SVC", 3)[0], "X": NEW, **arguments})
+        compress(**{"model": model, "X": NEW, **arguments})
 
 
 @pytest.mark.parametrize("kernel", ["sigmoid", "laplacian"])

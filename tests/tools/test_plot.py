@@ -91,7 +91,7 @@ def test_a_row_is_explained_in_steps_from_the_base_value_to_its_output():
     model = SVR(kernel="linear").fit(X, 5 * X[:, 7])
     ax = plot.explanation(result := explain(model, X, X), 3, Figure().subplots())
     names, bars = labels(ax.get_yticklabels()), ax.patches
-    assert names[0] == f"x7 = {X[3, 7]:.4g}" and names[-1] == "5 other features"
+    assert names[0] == f"x7 = {X[3, 7]:.3g}" and names[-1] == "5 other features"
     assert bars[-1].get_x() == pytest.approx(result.base_values[3])
     assert bars[0].get_x() + bars[0].get_width() == pytest.approx(model.predict(X)[3])
     summary = plot.explanation(result, ax=Figure().subplots())

@@ -12,7 +12,7 @@ pd = pytest.importorskip("pandas")
 pytest.importorskip("sklearn")
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer  # noqa: E402
 from sklearn.decomposition import PCA  # noqa: E402
-from sklearn.model_selection import GridSearchCV  # noqa: E402
+from sklearn.model_selection import GridSearchCV, TunedThresholdClassifierCV  # noqa: E402
 from sklearn.pipeline import make_pipeline  # noqa: E402
 from sklearn.preprocessing import OneHotEncoder, StandardScaler  # noqa: E402
 
@@ -106,3 +106,21 @@ def test_save_points_a_pipeline_to_skops_and_a_search_to_its_best_estimator(tmp_
     for model, cure in (scaled(SVC()), "skops"), (GridSearch(SVC(), {}), "best_estimator_"):
         with pytest.raises(ValueError, match=cure):
             fastsvm.save(model.fit(X.copy(), LABELS), tmp_path / "model")
+
+
+def test_a_tuned_threshold_is_not_taken_for_a_search():
+    model = TunedThresholdClassifierCV(SVC(), cv=2).fit(X, LABELS)
+    with pytest.raises(TypeError, match="Pass this one's estimator_"):
+        explain(model, X, X)
+
+
+def test_a_search_names_the_parameter_that_was_meant():
+    with pytest.raises(ValueError, match="as in 'svc__C'"):
+        GridSearch(scaled(SVC()), {"C": [1]}).fit(X, LABELS)
+
+
+def test_text_cannot_be_drawn():
+    frame = pd.DataFrame({"size": X[:, 0], "town": np.where(X[:, 1] > 100, "Ayr", "Ely")})
+    model = make_pipeline(make_column_transformer((OneHotEncoder(), ["town"])), SVC())
+    with pytest.raises(ValueError, match="only columns of numbers"):
+        fastsvm.plot.boundary(model.fit(frame, LABELS), frame, LABELS)
