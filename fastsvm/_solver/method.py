@@ -16,7 +16,9 @@ from fastsvm._solver.working_set import WorkingSet
 #: a set are computed at once, and in a larger one most would go unused.
 _COSTLY_ONE_SET = 256
 #: For the same reason, a larger problem with costly rows begins with working sets of this size.
-_COSTLY_FIRST_SET = 384
+_COSTLY_FIRST_SET = 192
+#: A lone problem's threads wait for each other between working sets, so fewer and larger ones pay.
+_LONE_COSTLY_FIRST_SET = 384
 
 
 class Method(NamedTuple):
@@ -33,6 +35,8 @@ class Method(NamedTuple):
     #: Whether a kernel row costs much more when computed alone than as one of a batch. If so, all
     #: the rows of a working set are computed together.
     rows_are_costly: bool = False
+    #: Whether the fit has only one pair of classes, or no classes.
+    is_lone: bool = False
     #: Whether an entry costs more to compute again than to pick out of the cache.
     copies_cached: bool = False
     #: Whether the cache's spare room is filled with any rows, for later problems or for their
@@ -58,9 +62,9 @@ class Method(NamedTuple):
     @property
     def first_set(self) -> int:
         """The size of a large problem's first working set. Larger ones need fewer rounds."""
-        return (
-            min(_COSTLY_FIRST_SET, self.largest_set) if self.rows_are_costly else self.largest_set
-        )
+        if not self.rows_are_costly:
+            return self.largest_set
+        return min(_LONE_COSTLY_FIRST_SET if self.is_lone else _COSTLY_FIRST_SET, self.largest_set)
 
     @property
     def one_set_limit(self) -> int:

@@ -54,6 +54,7 @@ def method_of(
         sizes=strategy.sizes,
         in_float64=in_float64,
         rows_are_costly=bool(strategy.rows_are_costly),
+        is_lone=len(facts.pairs.sides) == 1,
         copies_cached=bool(strategy.copies_cached),
         fills_cache=not matrix.is_compiled
         or (facts.pairs.are_columns and not strategy.stored_gram),
