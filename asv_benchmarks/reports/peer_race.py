@@ -26,7 +26,7 @@ MODULES = {
     "sklearn": "sklearn.svm",
     "libsvm": "benchmarks.libsvm_peer",
     "intelex": "sklearnex.svm",
-    "aoclda": "benchmarks.aoclda_peer",
+    "aoclda": "reports.aoclda_peer",
 }
 PACKAGES = {"sklearn": "sklearn", "libsvm": "libsvm", "intelex": "sklearnex", "aoclda": "aoclda"}
 #: The peers that finish the workloads on which the others need many minutes.
