@@ -45,7 +45,7 @@ class QuickCache(_HotLoop):
 
     def time_look_up(self):
         for requests in self.batches:
-            row_cache.look_up(self.cache, requests, self.missing)
+            row_cache.look_up(self.cache, requests, False, self.missing)
 
 
 class QuickSmoStep(_HotLoop):
