@@ -145,8 +145,12 @@ def draw(everything, path):
     ax, places = Figure((8, 9), layout="constrained").subplots(), np.arange(len(everything))
     for job, shift in ("fit", -0.2), ("predict", 0.2):
         ratios = [results["fastsvm"][f"{job}_ratio"] for results in everything.values()]
-        ax.bar_label(ax.barh(places + shift, ratios, 0.4, label=job), fmt=" %.1f", fontsize=8)
-    ax.set(xscale="log", xlim=(1, 500), xlabel="times as fast as the fastest peer")
+        # Bars begin at 1, so that one for a lost race points the other way.
+        bars = ax.barh(places + shift, np.subtract(ratios, 1), 0.4, left=1, label=job)
+        ax.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios], padding=2, fontsize=8)
+    ax.axvline(1, color="black", linewidth=0.8)
+    ax.set(xscale="log", xlim=(0.3, 1500), xlabel="times as fast as the fastest peer")
+    ax.margins(y=0.01)
     ax.set_yticks(places, everything)
     ax.invert_yaxis()
     ax.legend()
