@@ -20,8 +20,9 @@ from tests.reference import ROOT
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
 TEXTS = {name: path.read_text("utf-8") for name, path in PAGES.items()}
-#: Not every Python has wheels of these. CI runs their examples on its oldest.
-ABSENT = [name for name in ("onnxruntime", "mlflow", "skops") if not importlib.util.find_spec(name)]
+#: Not every Python or emulator can run these. CI runs each one's examples on some Python that can.
+OPTIONAL = "onnxruntime", "mlflow", "skops", "dask"
+ABSENT = [name for name in OPTIONAL if not importlib.util.find_spec(name)]
 
 
 @pytest.mark.parametrize("page", sorted(name for name in PAGES if "```python" in TEXTS[name]))
