@@ -19,6 +19,7 @@ from fastsvm._estimators.wrappers import last_step, machines_in
 from fastsvm._parameters import Parameters, Seed, clone, random_source
 from fastsvm._runtime.monitor import Monitor
 from fastsvm._search.base import Findings, Search, is_pairwise
+from fastsvm._search.blind_scores import watching_labels
 from fastsvm._search.candidates import draw_seeds
 from fastsvm._search.climb import Climber, Point, rungs_of
 from fastsvm._search.folds import Split, in_sampling_order, make_splits, shuffled_splits
@@ -166,6 +167,8 @@ class AutoSearch(Search):
                 "GridSearch a grid and a scoring."
             )
         study = self._study(estimators, X, y, routed)._replace(is_quiet=True)
+        if self._kind_of(estimators) == "classifier":
+            study = watching_labels(study, self.scoring, self.refit)
         assert study.y is not None
         classes = 1 + int(self._strata(self._kind_of(estimators), study.y, len(study.y)).max())
         rungs = rungs_of(study.splits, classes, uses_all_splits=self.cv is not None)

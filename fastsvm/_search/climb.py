@@ -17,6 +17,7 @@ import numpy as np
 from fastsvm._estimators.wrappers import machines_in
 from fastsvm._parameters import Parameters, clone
 from fastsvm._runtime.monitor import Monitor
+from fastsvm._search.blind_scores import balanced_accuracy_of
 from fastsvm._search.folds import Split
 from fastsvm._search.running import Run
 from fastsvm._search.space import Space
@@ -35,6 +36,9 @@ _ALL_ROWS_UP_TO, _TOP_SHARE = 4500, 0.55
 _FIRST_TESTED, _TESTED, _LAST_TESTED = 1200, 1900, 4500
 #: A model that has twice the vectors must lower the loss by this share to be preferred.
 _PRICE_OF_SIZE = 0.006
+#: Under a score that ignores the labels, a point whose balanced accuracy is d below the best must
+#: lower the loss by the share d^2 times this. The square spares differences that are only noise.
+_PRICE_OF_BAD_LABELS = 2.0
 #: A point is hopeless if its loss exceeds the best by this share.
 _HOPELESS = 0.25
 #: A point enters the last race if its loss is within this share of the best.
@@ -149,13 +153,24 @@ class Climber:
         # The last term stops a drift along any axis that makes no difference.
         return math.log2(1 + vectors) + hardness + sum(map(abs, point.steps)) / 20
 
+    def _balanced_accuracy(self, point: Point, rung: Portion) -> float:
+        own = self.trials[point, rung.rows]
+        return sum(balanced_accuracy_of(own[k]) for k in rung.splits) / len(rung.splits)
+
     def ranking(self, rung: Portion) -> list[Point]:
         """Return the points that have a score on a rung, best first. Ties go to the cheaper."""
         points = [point for point, rows in self.trials if rows == rung.rows]
         scores = {p: score for p in points if (score := self.score(p, rung)) > -math.inf}
-        price = _PRICE_OF_SIZE * _loss(max(scores.values(), default=0.0))
+        loss = _loss(max(scores.values(), default=0.0))
         sizes = {point: self._size(point, rung) for point in scores}
-        return sorted(scores, key=lambda p: (price * sizes[p] - scores[p], sizes[p], p))
+        accuracies = {point: self._balanced_accuracy(point, rung) for point in scores}
+        best_accuracy = max(accuracies.values(), default=0.0)
+
+        def price(point: Point) -> float:
+            shortfall = best_accuracy - accuracies[point]
+            return loss * (_PRICE_OF_SIZE * sizes[point] + _PRICE_OF_BAD_LABELS * shortfall**2)
+
+        return sorted(scores, key=lambda p: (price(p) - scores[p], sizes[p], p))
 
     def _within(self, share: float, rung: Portion) -> list[Point]:
         """Return the ranked points whose loss exceeds the leader's by at most a share."""

@@ -223,6 +223,12 @@ class Judge:
                 )
         return names
 
+    def balanced_accuracy(self, model: Fitted, X: MatrixLike, rows: np.ndarray) -> float:
+        """Return the mean of the classes' recalls on some rows, whatever the metrics are."""
+        assert self.y is not None
+        X = X if self.frame is None else self.frame.iloc[rows]
+        return float(_NAMED["balanced_accuracy"](model, fresh_for(model, X), self.y[rows], None))
+
     def __call__(self, model: Fitted, X: MatrixLike, rows: np.ndarray) -> Parameters:
         X = X if self.frame is None else self.frame.iloc[rows]
         y, weights = (None if v is None else v[rows] for v in (self.y, self._weights))

@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold, TimeSeriesSplit, cross_val_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputRegressor
@@ -130,6 +131,33 @@ def test_sorted_rows_a_rare_class_weights_and_sparse_rows(scoring):
         search.predict_proba(rows).shape == (240, 3)
         and (search.predict(rows) == labels).mean() > 0.95
     )
+
+
+@pytest.mark.parametrize(
+    "scoring, refit",
+    [("roc_auc", True), (["accuracy", "roc_auc"], "roc_auc"), ({"a": "roc_auc"}, "a")],
+)
+def test_a_score_of_ranks_does_not_lead_to_a_model_that_predicts_one_class(scoring, refit):
+    # Two round Gaussians are ranked best by the difference of their means, which a tiny C finds.
+    random = np.random.default_rng(7)
+    labels = random.random(3600) < 0.15
+    rows = random.normal(size=(3600, 10)) + 0.8 * labels[:, None]
+    search = AutoSearch(SVC(), scoring=scoring, refit=refit).fit(rows[:600], labels[:600])
+    rows, labels = rows[600:], labels[600:]
+    assert search.predict(rows[labels]).mean() > 0.5
+    best_area = roc_auc_score(labels, rows.sum(axis=1))
+    assert roc_auc_score(labels, search.decision_function(rows)) > best_area - 0.01
+
+
+@pytest.mark.parametrize("seed", [3, 12])
+def test_nor_does_a_score_of_probabilities(seed):
+    rows, labels = blobs(240, 3, sep=3)
+    labels[:3], rows[:3] = 2, rows[:3] - 9
+    order = np.lexsort((np.random.RandomState(seed).rand(240), labels))
+    weights = np.where(labels == 2, 3.0, 1 + np.arange(240) % 2)
+    search = AutoSearch(SVC(probability=True), scoring="neg_log_loss")
+    search.fit(rows[order], labels[order], weights[order])
+    assert (search.predict(rows) == labels).mean() > 0.95
 
 
 def test_probabilities_are_fitted_only_for_a_scorer_that_needs_them():
