@@ -140,6 +140,10 @@ class AutoSearch(Search):
     def _has_own_folds(self) -> bool:
         return self.cv is None or isinstance(self.cv, (int, np.integer))
 
+    def _steering_metric(self, metrics: list[str]) -> str:
+        """Return the metric that the search follows: the one that `refit` names, or the first."""
+        return str(self.refit) if self.refit in metrics else metrics[0]
+
     def _strata(self, kind: str, y: VectorLike, count: int) -> np.ndarray:
         if kind == "classifier" and np.ndim(y) == 2:
             return rarest_labels(check_label_columns(y, count))
@@ -161,16 +165,17 @@ class AutoSearch(Search):
         monitor, choices = Monitor(self.max_time, bool(self.verbose)), variants(self.param_grid)
         estimators = [self._estimator_for(fixed) for fixed, _ in choices]
         draw_seeds(estimators, random_source(self.random_state))
-        if self._kind_of(estimators) == "outlier_detector":
+        kind = self._kind_of(estimators)
+        if kind == "outlier_detector":
             raise TypeError(
                 "AutoSearch needs an estimator that learns from labels. For OneClassSVM, give "
                 "GridSearch a grid and a scoring."
             )
         study = self._study(estimators, X, y, routed)._replace(is_quiet=True)
-        if self._kind_of(estimators) == "classifier":
-            study = watching_labels(study, self.scoring, self.refit)
+        if kind == "classifier":
+            study = watching_labels(study, self.scoring, self._steering_metric)
         assert study.y is not None
-        classes = 1 + int(self._strata(self._kind_of(estimators), study.y, len(study.y)).max())
+        classes = 1 + int(self._strata(kind, study.y, len(study.y)).max())
         rungs = rungs_of(study.splits, classes, uses_all_splits=self.cv is not None)
         raw = Raw(X, y, routed.fit, is_pairwise(estimators[0]))
         spaces = _spaces(estimators, choices, raw, rungs[0].of(study.splits)[0][0])
@@ -200,7 +205,7 @@ class AutoSearch(Search):
         climber.attempt(centres, rung, is_timed=False)
         names = metric_names([t for own in climber.trials.values() for t in own.values()]) or [""]
         self._deciding_metric(names)  # fails now, not after the search
-        metric[0] = str(self.refit) if self.refit in names else names[0]
+        metric[0] = self._steering_metric(names)
         climber.reserved_seconds = (
             monitor.seconds_left / 4 if self.refit and monitor.is_timed else 0
         )
@@ -240,7 +245,7 @@ class AutoSearch(Search):
         results = tabulate([climber.parameters(point) for point, _ in entries], trials, splits)
         results["n_resources"] = np.array([rows for _, rows in entries])
         metrics = metric_names(trials)
-        steering = str(self.refit) if self.refit in metrics else metrics[0]
+        steering = self._steering_metric(metrics)
         by_entry = [ranks.get(entry, len(ranks) + 1) for entry in entries]
         results[f"rank_test_{steering or 'score'}"] = np.array(by_entry, np.int32)
 

@@ -6,7 +6,7 @@ probabilities stays level, or even rises, while `predict` comes to give one clas
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -33,14 +33,16 @@ def _judge_labels_too(judge: Judge, model: Fitted, X: MatrixLike, rows: np.ndarr
     return verdict
 
 
-def watching_labels(study: Study, scoring: Any, refit: Any) -> Study:
-    """Return a study that also judges the labels, if the score that steers it does not."""
-    if isinstance(scoring, (list, tuple, set)):
-        scoring = {name: name for name in scoring}
-    if isinstance(scoring, Mapping):
-        scoring = scoring[refit if refit in scoring else next(iter(scoring))]
+def watching_labels(study: Study, scoring: Any, steering: Callable[[list[str]], str]) -> Study:
+    """Return a study that also judges the labels, if the score that steers it does not.
+
+    `steering` picks that score's metric from the names of all the metrics.
+    """
     assert study.y is not None and isinstance(study.judge, Judge)
-    if not (isinstance(scoring, str) and scoring.startswith(_BLIND) and study.y.ndim == 1):
+    metric = steering(list(study.judge.scorers))
+    # In a list, a metric has the name of its score. A lone metric has the empty name.
+    score = scoring[metric] if isinstance(scoring, Mapping) else metric or scoring
+    if not (isinstance(score, str) and score.startswith(_BLIND) and study.y.ndim == 1):
         return study
     return study._replace(judge=partial(_judge_labels_too, study.judge))
 

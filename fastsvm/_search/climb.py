@@ -36,8 +36,9 @@ _ALL_ROWS_UP_TO, _TOP_SHARE = 4500, 0.55
 _FIRST_TESTED, _TESTED, _LAST_TESTED = 1200, 1900, 4500
 #: A model that has twice the vectors must lower the loss by this share to be preferred.
 _PRICE_OF_SIZE = 0.006
-#: Under a score that ignores the labels, a point whose balanced accuracy is d below the best must
-#: lower the loss by the share d^2 times this. The square spares differences that are only noise.
+#: Under a score that ignores the labels, a point whose balanced accuracy is d below the best is
+#: charged this times d^2, as a share of the loss. Squaring makes the charge negligible for the
+#: small differences that are only noise.
 _PRICE_OF_BAD_LABELS = 2.0
 #: A point is hopeless if its loss exceeds the best by this share.
 _HOPELESS = 0.25
@@ -137,25 +138,25 @@ class Climber:
                     k: dataclasses.replace(by_split[k], split=k) for k in sorted(by_split)
                 }
 
+    def _mean(self, value_of: Callable[[Trial], float], point: Point, rung: Portion) -> float:
+        """Return the mean of some value of a point's trials, over a rung's splits."""
+        own = self.trials[point, rung.rows]
+        return sum(value_of(own[k]) for k in rung.splits) / len(rung.splits)
+
     def score(self, point: Point, rung: Portion) -> float:
         """Return a point's mean score on a rung, or minus infinity if it has none."""
         if not self._has(point, rung):
             return -math.inf
-        own = self.trials[point, rung.rows]
-        mean = sum(self._score_of(own[k]) for k in rung.splits) / len(rung.splits)
+        mean = self._mean(self._score_of, point, rung)
         return mean if math.isfinite(mean) else -math.inf
 
     def _size(self, point: Point, rung: Portion) -> float:
         """Return the logarithm of what a model costs, which grows with its vectors and its C."""
-        own, axes = self.trials[point, rung.rows], self.spaces[point.space].axes
-        vectors = sum(own[k].vectors for k in rung.splits) / len(rung.splits)
+        axes = self.spaces[point.space].axes
+        vectors = self._mean(lambda trial: trial.vectors, point, rung)
         hardness = sum(max(s, 0) for axis, s in zip(axes, point.steps) if axis.role == "C")
         # The last term stops a drift along any axis that makes no difference.
         return math.log2(1 + vectors) + hardness + sum(map(abs, point.steps)) / 20
-
-    def _balanced_accuracy(self, point: Point, rung: Portion) -> float:
-        own = self.trials[point, rung.rows]
-        return sum(balanced_accuracy_of(own[k]) for k in rung.splits) / len(rung.splits)
 
     def ranking(self, rung: Portion) -> list[Point]:
         """Return the points that have a score on a rung, best first. Ties go to the cheaper."""
@@ -163,7 +164,7 @@ class Climber:
         scores = {p: score for p in points if (score := self.score(p, rung)) > -math.inf}
         loss = _loss(max(scores.values(), default=0.0))
         sizes = {point: self._size(point, rung) for point in scores}
-        accuracies = {point: self._balanced_accuracy(point, rung) for point in scores}
+        accuracies = {point: self._mean(balanced_accuracy_of, point, rung) for point in scores}
         best_accuracy = max(accuracies.values(), default=0.0)
 
         def price(point: Point) -> float:

@@ -98,7 +98,7 @@ def test_after_a_portable_compile_nothing_else_is_compiled(tmp_path):
     files = stored(tmp_path)
     for path in (ROOT / "fastsvm").rglob("*.py"):
         if path.stem == "levels" and LEVEL.name != "x86-64-v3":
-            continue  # only x86 holds rows as integers
+            continue  # Only on x86 are rows held as integers.
         for name in re.findall(
             r"(?m)^@(?:jit|unrolled|routine)\ndef (\w+)", path.read_text("utf-8")
         ):
